@@ -1,0 +1,1 @@
+"""The world: storage, models, mail, webhooks, timers, folders, tools and HTTP."""

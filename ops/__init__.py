@@ -1,0 +1,1 @@
+"""The CLI, the demo, benchmarks and deployment files."""

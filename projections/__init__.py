@@ -1,0 +1,1 @@
+"""What is built from the log. All of it can be deleted and rebuilt."""

@@ -1,0 +1,1 @@
+"""Replay, fork, diff, rollback plans, import and export, on ports passed in."""

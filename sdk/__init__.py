@@ -1,0 +1,1 @@
+"""Wakelog: an event-sourced kernel for agents that are always on."""
