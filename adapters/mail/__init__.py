@@ -1,0 +1,1 @@
+"""Mail in and out: reading, authenticating, composing, checking and sending."""
