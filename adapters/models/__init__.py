@@ -1,0 +1,1 @@
+"""Language models behind the kernel's model port."""

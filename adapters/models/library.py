@@ -1,0 +1,55 @@
+"""Loads litellm so that it calls no host of its own accord, and looks models up in its bundled list.
+
+Importing it takes seconds: call these in a thread.
+"""
+
+import functools
+import os
+import threading
+import warnings
+from typing import Any
+
+from wakelog.kernel.models import Json, ModelError
+
+_OFFLINE = {
+    "LITELLM_OFFLINE_MODE": "true",
+    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+    "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
+    "LITELLM_MODE": "PRODUCTION",  # Otherwise it reads a .env file into the environment.
+}
+_importing = threading.Lock()
+
+
+@functools.cache
+def load_litellm() -> Any:
+    with _importing:
+        os.environ.update(_OFFLINE)
+        # pydantic remarks on litellm's own types, which a user can do nothing about.
+        warnings.filterwarnings("ignore", message="Items? .* the `ReadOnly` qualifier")
+        import litellm
+
+        litellm.disable_hf_tokenizer_download = True
+        litellm.suppress_debug_info = True
+        return litellm
+
+
+def look_up(model: str, api_base: str | None) -> tuple[str, Json]:
+    """The model's provider, and its entry in the list: empty if it has none."""
+    litellm = load_litellm()
+    try:
+        bare_name, provider, _, _ = litellm.get_llm_provider(model, api_base=api_base)
+    except litellm.BadRequestError:
+        message = f"{model}: unknown provider. Write provider/model; openai/{model} for a compatible server."
+        raise ModelError(message, "fatal", billed=False) from None
+    # Not get_model_info: for some providers that asks a server.
+    names = (model, f"{provider}/{bare_name}", bare_name)
+    return provider, next((litellm.model_cost[name] for name in names if name in litellm.model_cost), {})
+
+
+def missing_key_variables(model: str, provider: str) -> list[str]:
+    """The provider's usual variables for a key, if it needs one and none is set."""
+    usual = f"{provider.upper()}_API_KEY"
+    if usual in os.environ and not os.environ[usual].strip():
+        return [usual]
+    missing = load_litellm().validate_environment(model)["missing_keys"]
+    return [name for name in missing if name.endswith(("_KEY", "_TOKEN"))]

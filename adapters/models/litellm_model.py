@@ -1,0 +1,162 @@
+"""The model port on litellm.
+
+One `complete` is one streamed HTTP request. It returns a whole reply or raises ModelError: a stream
+that stalls or ends early is never a reply. The request is not changed.
+"""
+
+import asyncio
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from wakelog.adapters.models import library, replies
+from wakelog.adapters.models.errors import model_error
+from wakelog.adapters.models.prices import prices_for
+from wakelog.adapters.models.settings import ModelSettings
+from wakelog.adapters.models.wire import Wire, with_cache_markers
+from wakelog.kernel.models import Json, ModelError, ModelRequest, Reply, Usage
+
+DEFAULT_CONTEXT_TOKENS = 32_000
+DEFAULT_OUTPUT_TOKENS = 4_096
+LISTED_OUTPUT_CAP_TOKENS = 16_384
+"""Every attempt reserves its whole output limit, so a listed limit of 128,000 would fill a budget."""
+_CLAUDE_RESELLERS = {"bedrock", "vertex_ai", "azure_ai", "openrouter"}
+_CLOUD_SIGN_IN = {"azure", "azure_ai", "bedrock", "sagemaker", "vertex_ai"}
+_NO_KEY = "no-key-configured"
+
+
+class LiteLLMModel:
+    """Until `prepare` has run, limits and prices are those of the settings alone."""
+
+    def __init__(self, settings: ModelSettings) -> None:
+        self.settings = settings
+        self.name = settings.model
+        hosted = {"hosted_tools": list(settings.hosted_tools)} if settings.hosted_tools else {}
+        self.params: Mapping[str, Any] = {**settings.params, **hosted}
+        self._prepared = False
+        self._has_usual_key = False
+        self._adopt(settings.model.partition("/")[0], {})
+
+    async def prepare(self) -> None:
+        """Load litellm and look the model up. Needs no key and makes no request."""
+        if not self._prepared:
+            self._adopt(*await asyncio.to_thread(library.look_up, self.name, self.settings.api_base))
+            self._prepared = True
+
+    def _adopt(self, provider: str, listed: Json) -> None:
+        settings = self.settings
+        self._provider = provider
+        listed_tokens = listed.get("max_input_tokens") or 0
+        self.context_tokens: int = settings.context_tokens or listed_tokens or DEFAULT_CONTEXT_TOKENS
+        self._window_tokens = max(self.context_tokens, listed_tokens)
+        self.max_output_tokens: int = settings.max_output_tokens or min(
+            listed.get("max_output_tokens") or DEFAULT_OUTPUT_TOKENS,
+            LISTED_OUTPUT_CAP_TOKENS,
+            self.context_tokens // 4,
+        )
+        sees = settings.supports_images
+        self.supports_images = bool(listed.get("supports_vision")) if sees is None else sees
+        self._marks_cache = provider == "anthropic" or (
+            provider in _CLAUDE_RESELLERS and "claude" in self.name
+        )
+        self._prices = prices_for(settings, listed, marks_cache=self._marks_cache)
+        self._wire = Wire(supports_images=self.supports_images)
+
+    def worst_case_micros(self, request_bytes: int) -> int | None:
+        return self._prices.worst_case_micros(request_bytes, self._window_tokens, self.max_output_tokens)
+
+    async def complete(self, request: ModelRequest, on_text: Callable[[str], None]) -> Reply:
+        await self.prepare()
+        api_key = self._api_key()
+        arguments = self._arguments(request)
+        clock = asyncio.get_running_loop().time
+        deadline = clock() + self.settings.timeout_s
+        stream, deltas = None, []
+        try:
+            async with asyncio.timeout_at(min(deadline, clock() + self.settings.stall_timeout_s)) as timer:
+                stream = await library.load_litellm().acompletion(**arguments, api_key=api_key)
+                async for chunk in stream:
+                    timer.reschedule(min(deadline, clock() + self.settings.stall_timeout_s))
+                    if chunk.choices:
+                        deltas.append(delta := chunk.choices[0].delta)
+                        if delta.content:
+                            on_text(delta.content)
+            return self._reply(stream, deltas)
+        except ModelError:
+            raise
+        except TimeoutError:
+            raise self._timed_out(whole_call=timer.when() == deadline) from None
+        except Exception as error:
+            # Not chained: litellm's exceptions can quote the key.
+            raise model_error(self.name, error, answering=bool(deltas), api_key=api_key) from None
+        finally:
+            if stream is not None:
+                await stream.aclose()
+
+    def _api_key(self) -> str | None:
+        """None lets litellm use the provider's usual variable, which must never go to another server."""
+        if variable := self.settings.api_key_env:
+            if key := os.environ.get(variable, "").strip():
+                return key
+            raise self._no_key([variable])
+        if self._provider in _CLOUD_SIGN_IN:
+            return None
+        if self.settings.api_base:
+            return _NO_KEY
+        if not self._has_usual_key and (
+            variables := library.missing_key_variables(self.name, self._provider)
+        ):
+            raise self._no_key(variables)
+        self._has_usual_key = True
+        return None
+
+    def _arguments(self, request: ModelRequest) -> Json:
+        params = dict(request.params)
+        messages, tools = self._wire.messages(request.session, request.messages), list(request.tools)
+        if self._marks_cache:
+            messages, tools = with_cache_markers(messages, tools, self.settings.cache_lifetime)
+        tools = [*params.pop("hosted_tools", ()), *tools]
+        return {
+            **params,
+            "model": self.name,
+            "api_base": self.settings.api_base,
+            "messages": messages,
+            "tools": tools or None,
+            "max_tokens": self.max_output_tokens,
+            "stream": True,
+            "stream_options": {"include_usage": True},
+            "timeout": self.settings.timeout_s,
+            "num_retries": 0,
+            "max_retries": 0,
+        }
+
+    def _reply(self, stream: Any, deltas: list[Any]) -> Reply:
+        finish_reason = stream.received_finish_reason or stream.intermittent_finish_reason
+        if not finish_reason:
+            raise ModelError(f"{self.name}: the stream ended before the reply did", "transient", billed=True)
+        if finish_reason == "content_filter":
+            raise ModelError(f"{self.name}: the provider's filter stopped the reply", "fatal", billed=True)
+        extra = replies.fields_to_send_back(stream.chunks, deltas)
+        hosted_calls = extra.get("provider_specific_fields", {}).get("server_tool_calls", ())
+        usage = None
+        if counts := replies.reported_counts(stream.chunks, len(hosted_calls)):
+            cost_micros = self._prices.cost_micros(counts)
+            usage = Usage(counts.input, counts.output, counts.cached, counts.cache_write, cost_micros)
+        return Reply(
+            text="".join(delta.content or "" for delta in deltas),
+            calls=replies.tool_requests(deltas),
+            extra=extra,
+            usage=usage,
+            truncated=finish_reason in ("length", "pause_turn"),
+        )
+
+    def _no_key(self, variables: list[str]) -> ModelError:
+        message = f"{self.name} needs an API key: set the environment variable {' or '.join(variables)}"
+        return ModelError(message, "fatal", billed=False)
+
+    def _timed_out(self, *, whole_call: bool) -> ModelError:
+        if whole_call:
+            cause = f"no whole reply within {self.settings.timeout_s:g} s (timeout_s)"
+        else:
+            cause = f"the stream stalled for {self.settings.stall_timeout_s:g} s (stall_timeout_s)"
+        return ModelError(f"{self.name}: {cause}", "transient", billed=True)
