@@ -12,7 +12,7 @@ from datetime import UTC, datetime
 MAX_PHRASE_CHARS = 4000
 
 _FIELD = re.compile(r"^([!-9;-~]++)[ \t]*+:(.*+(?:\n[ \t].*+)*+)", re.MULTILINE)
-_MESSAGE_ID = re.compile(r"<[!-;=?-~]{1,900}>")
+MESSAGE_ID = re.compile(r"<[!-;=?-~]{1,900}>")
 # Newer Pythons drop a whole address list for one malformed member, unless told not to.
 _LENIENT = {"strict": False} if getattr(email.utils, "supports_strict_parsing", False) else {}
 
@@ -62,7 +62,7 @@ class Headers:
     def message_ids(self, name: str) -> tuple[str, ...]:
         """The ids in the fields called `name`, in angle brackets even where the sender left them out."""
         value = " ".join(self.all(name))
-        return tuple(_MESSAGE_ID.findall(value if "<" in value else f"<{value}>"))
+        return tuple(MESSAGE_ID.findall(value if "<" in value else f"<{value}>"))
 
     def date(self) -> datetime | None:
         try:

@@ -1,0 +1,131 @@
+"""Hands one message to an SMTP server, once, and says what is known of its fate.
+
+`NotSent` is certain, so it is safe to try again. `MaybeSent` is not, and neither is a cancelled `send`.
+"""
+
+import asyncio
+import ssl
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from email.message import EmailMessage
+
+import aiosmtplib
+
+from wakelog.adapters.mail.servers import Server
+
+_QUIT_TIMEOUT_S = 1
+
+
+@dataclass(frozen=True)
+class Sent:
+    refused: Mapping[str, str] = field(default_factory=dict)
+    """The recipients that the server turned down, with its words. The others were accepted."""
+
+
+@dataclass(frozen=True)
+class NotSent:
+    reason: str
+    temporary: bool
+
+
+@dataclass(frozen=True)
+class MaybeSent:
+    reason: str
+
+
+Outcome = Sent | NotSent | MaybeSent
+
+
+async def send(
+    server: Server, message: EmailMessage, *, timeout_s: float = 30, data_timeout_s: float = 600
+) -> Outcome:
+    """Send to the To and Cc addresses. RFC 5321 gives a server ten minutes to accept the data."""
+    sender = message["From"].addresses[0].addr_spec
+    fields = [*message.get_all("To", ()), *message.get_all("Cc", ())]
+    recipients = list(dict.fromkeys(address.addr_spec for header in fields for address in header.addresses))
+    content = await asyncio.to_thread(message.as_bytes)
+    client = await _client(server, timeout_s)
+    try:
+        try:
+            await _log_in(client, server)
+            refusals = await _envelope(client, sender, recipients)
+        except (aiosmtplib.SMTPException, OSError, ValueError) as error:
+            return _not_sent(error)
+        refused = {refusal.recipient: _describe(refusal) for refusal in refusals}
+        if len(refused) == len(recipients):
+            reason = "; ".join(f"{address}: {words}" for address, words in refused.items())
+            return NotSent(reason, temporary=any(refusal.code < 500 for refusal in refusals))
+        try:
+            await client.data(content, timeout=data_timeout_s)
+        except (aiosmtplib.SMTPException, OSError) as error:
+            rejected = isinstance(error, aiosmtplib.SMTPDataError) and 400 <= error.code < 600
+            return _not_sent(error) if rejected else MaybeSent(_describe(error))
+        with suppress(aiosmtplib.SMTPException, OSError):
+            await client.quit(timeout=_QUIT_TIMEOUT_S)
+        return Sent(refused)
+    finally:
+        client.close()
+
+
+async def try_log_in(server: Server, *, timeout_s: float = 30) -> NotSent | None:
+    """What would stop a mail before its envelope, if anything. Sends nothing."""
+    client = await _client(server, timeout_s)
+    try:
+        await _log_in(client, server)
+    except (aiosmtplib.SMTPException, OSError, ValueError) as error:
+        return _not_sent(error)
+    finally:
+        client.close()
+    return None
+
+
+async def _client(server: Server, timeout_s: float) -> aiosmtplib.SMTP:
+    return aiosmtplib.SMTP(
+        hostname=server.host,
+        port=server.port,
+        use_tls=server.implicit_tls,
+        start_tls=False if server.implicit_tls else server.demands_tls or None,
+        tls_context=await asyncio.to_thread(server.tls_context),
+        local_hostname="[127.0.0.1]",  # the machine's own name would reach every recipient
+        timeout=timeout_s,
+    )
+
+
+async def _log_in(client: aiosmtplib.SMTP, server: Server) -> None:
+    await client.connect()
+    if server.token:
+        await client.auth_xoauth2(server.user, server.token)
+    elif server.password:
+        await client.login(server.user, server.password)
+
+
+async def _envelope(
+    client: aiosmtplib.SMTP, sender: str, recipients: Sequence[str]
+) -> list[aiosmtplib.SMTPRecipientRefused]:
+    international = not "".join((sender, *recipients)).isascii()
+    await client.mail(sender, options=["SMTPUTF8"] if international else [], encoding="utf-8")
+    refusals = []
+    for recipient in recipients:
+        try:
+            await client.rcpt(recipient, encoding="utf-8")
+        except aiosmtplib.SMTPRecipientRefused as refusal:
+            if refusal.code == 421 or refusal.code < 400:  # about the connection, not this recipient
+                raise
+            refusals.append(refusal)
+    return refusals
+
+
+def _not_sent(error: Exception) -> NotSent:
+    if isinstance(error, aiosmtplib.SMTPResponseException):
+        temporary = error.code < 500
+    else:
+        untrusted = any(isinstance(e, ssl.SSLCertVerificationError) for e in (error, error.__cause__))
+        temporary = isinstance(error, OSError) and not untrusted
+    return NotSent(_describe(error), temporary)
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, aiosmtplib.SMTPResponseException):
+        return f"{error.code} {error.message}"
+    return str(error) or type(error).__name__
