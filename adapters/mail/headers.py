@@ -51,9 +51,9 @@ class Headers:
         return next(iter(self.all(name)), "")
 
     def mailboxes(self, name: str) -> dict[str, str]:
-        """Each bare address in the fields called `name`, with its display name."""
+        """Each bare address in the fields called `name`, with its display name still encoded."""
         return {
-            fold_address(address): decode_words(display)
+            fold_address(address): display
             for value in self.all(name)
             for display, address in email.utils.getaddresses([value], **_LENIENT)
             if "@" in address.strip("@")

@@ -6,7 +6,9 @@ Within the limits below, time and memory are linear in the size of the mail.
 
 import email
 import email.encoders
+import email.errors
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 
@@ -19,6 +21,8 @@ from wakelog.adapters.mail.text import fold_history, html_to_text
 MAX_MAIL_BYTES = 75 * 2**20  # room for 50 MB of attachments in base64
 MAX_HEADER_BYTES = 256 * 2**10
 MAX_PARTS = 5000
+MAX_DASHED_LINES = 100_000
+"""Lines that start as a part boundary does. They can be counted before any part is built."""
 MAX_NESTING = 50
 MAX_TEXT_CHARS = 1_000_000
 """A longer body is cut there, and attached whole."""
@@ -26,6 +30,9 @@ MAX_TEXT_CHARS = 1_000_000
 _PREAMBLE = re.compile(rb"(?:\xef\xbb\xbf)?\s*+(?:From (?![ \t]*:).*\n)?")
 _HEADER_END = re.compile(rb"\n\r?\n")
 _BINARY_PART = re.compile(rb"\ncontent-transfer-encoding:\s*+binary", re.IGNORECASE)
+_QUOTED_PRINTABLE_PART = re.compile(
+    rb"content-transfer-encoding:\s*+quoted-printable.*+(?:\n(?!--\S++\ncontent-).*+)*+", re.IGNORECASE
+)
 _EMBEDDED_DATA = re.compile(r";base64,[\w+/=\s]{200,}+", re.ASCII)
 _MAIL_FIELDS = ("from", "to", "subject", "message-id", "received", "return-path", "content-type")
 
@@ -72,12 +79,14 @@ class Mail:
 def parse_mail(raw: bytes) -> Mail:
     if len(raw) > MAX_MAIL_BYTES:
         raise UnreadableMail(f"the mail has {len(raw):,} bytes; the limit is {MAX_MAIL_BYTES:,}")
+    if b"\n" not in raw:
+        raw = raw.replace(b"\r", b"\n")
     raw = _PREAMBLE.sub(b"", raw, count=1)
     if not _BINARY_PART.search(raw):
         raw = raw.replace(b"\r\n", b"\n")
     try:
         return _read(raw, _read_headers(raw))
-    except fast_mail_parser.ParseError as error:
+    except (fast_mail_parser.ParseError, email.errors.MessageError, UnicodeError) as error:
         raise UnreadableMail(f"its MIME structure is broken: {error}") from error
     except RecursionError as error:
         raise UnreadableMail("its HTML or the comments in a header are nested too deeply") from error
@@ -94,17 +103,14 @@ def _read_headers(raw: bytes) -> Headers:
 
 
 def _read(raw: bytes, headers: Headers) -> Mail:
-    try:
-        subject, text, attachments = _read_content(raw)
-    except fast_mail_parser.DecodeError:
-        subject, text, attachments = _read_content(_reencoded(raw))
+    subject, text, attachments = _read_content(raw)
     authors = headers.mailboxes("from")
     # In "a@example.com <b@example.com>" the last one is the address, and the first only poses as it.
     posing = "," not in headers.first("from") and len(headers.all("from")) == 1
     sender = [*authors][-1 if posing else 0] if authors else ""
     return Mail(
         sender=sender,
-        sender_name=authors.get(sender, ""),
+        sender_name=decode_words(authors.get(sender, "")),
         authors=tuple(authors),
         to=tuple(headers.mailboxes("to")),
         cc=tuple(headers.mailboxes("cc")),
@@ -125,9 +131,9 @@ def _read(raw: bytes, headers: Headers) -> Mail:
 
 def _read_content(raw: bytes) -> tuple[str, str, list[Attachment]]:
     media_types = _media_types(raw)
-    parsed = fast_mail_parser.parse_email(raw)
+    parsed = _decode(raw)
     attachments = [
-        Attachment(re.split(r"[/\\]", decode_words(part.filename))[-1], part.mimetype, part.content)
+        Attachment(re.split(r"[/\\]", decode_words(part.filename[:300]))[-1], part.mimetype, part.content)
         for part in parsed.attachments
     ]
     plain, html = "\n".join(parsed.text_plain).strip(), "\n".join(parsed.text_html)
@@ -149,6 +155,8 @@ def _read_content(raw: bytes) -> tuple[str, str, list[Attachment]]:
 
 def _media_types(raw: bytes) -> list[str]:
     """The type of each of the mail's own parts, once the limits on their number and depth are checked."""
+    if raw.count(b"\n--") > MAX_DASHED_LINES:
+        raise UnreadableMail(f"more than {MAX_DASHED_LINES:,} of its lines look like the start of a part")
     level = [fast_mail_parser.parse_email_tree(raw, mode="metadata")]
     media_types: list[str] = []
     for _ in range(MAX_NESTING + 1):
@@ -161,8 +169,16 @@ def _media_types(raw: bytes) -> list[str]:
     raise UnreadableMail(f"its parts are nested more than {MAX_NESTING} deep")
 
 
+def _decode(raw: bytes) -> fast_mail_parser.PyMail:
+    # The fast parser gives up on damaged base64, and drops unescaped accents from quoted-printable.
+    if raw.isascii() or all(part[0].isascii() for part in _QUOTED_PRINTABLE_PART.finditer(raw)):
+        with suppress(fast_mail_parser.DecodeError):
+            return fast_mail_parser.parse_email(raw)
+    return fast_mail_parser.parse_email(_reencoded(raw))
+
+
 def _reencoded(raw: bytes) -> bytes:
-    """The mail with damaged base64 made whole: one cut-off attachment must not cost the rest."""
+    """The mail with each part in clean base64, as the forgiving standard library reads it."""
     message = email.message_from_bytes(raw)
     for part in message.walk():
         if not part.is_multipart():

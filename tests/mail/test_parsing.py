@@ -44,11 +44,12 @@ def test_real_mail_agrees_with_its_labels(samples):
     [
         lambda raw: b"\xef\xbb\xbf" + raw,
         lambda raw: raw.replace(b"\n", b"\r\n"),
+        lambda raw: raw.replace(b"\n", b"\r"),
         lambda raw: b"From someone@example.com Sat Jan  2 10:00:00 2027\n" + raw,
         lambda raw: b"\n" + raw,
         lambda raw: re.sub(rb"(?mi)^(from|to|subject|content-[\w-]+):", lambda m: m[0].upper(), raw),
     ],
-    ids=["bom", "crlf", "mbox", "blank line", "upper case"],
+    ids=["bom", "crlf", "cr", "mbox", "blank line", "upper case"],
 )
 def test_the_way_a_file_was_saved_changes_nothing(resave):
     message = EmailMessage()
@@ -131,6 +132,16 @@ def test_a_damaged_attachment_does_not_cost_the_mail():
     assert (got.text, got.attachments) == ("See the file.", (Attachment("a.png", "image/png", b"hello"),))
 
 
+def test_an_unquoted_encoded_file_name_is_decoded():
+    got = multipart("Content-Type: application/pdf; name==?utf-8?B?w6FyLnBkZg==?=\n\nx")
+    assert got.attachments[0].name == "ár.pdf"
+
+
+def test_raw_accents_in_quoted_printable_are_not_dropped():
+    headers = "Content-Type: text/plain; charset=utf-8\nContent-Transfer-Encoding: Quoted-Printable\n"
+    assert mail(headers, "árvíz =C3=A9s t=\nűz").text == "árvíz és tűz"
+
+
 def test_a_multipart_without_parts_keeps_its_text():
     assert mail("Content-Type: multipart/mixed; boundary=b\n").text == "Hello"
 
@@ -145,6 +156,11 @@ def test_html_keeps_links_and_rows_and_drops_what_is_not_shown():
 def test_html_layout_cannot_multiply_the_text():
     wide = "<p style='margin-top:99999999em'>a</p><table><tr><td>" + "x" * 5000 + "<tr><td>y<td>z" * 2000
     assert len(html_to_text(wide)) < len(wide)
+
+
+def test_text_after_the_end_of_an_html_document_is_kept():
+    html = "<!DOCTYPE html><html><body><p>One</p></body></html>\n<html><body><p>Two</p></body></html>Three"
+    assert html_to_text(html).split() == ["One", "Two", "Three"]
 
 
 def test_deep_html_is_not_silently_dropped():
@@ -203,6 +219,7 @@ def nested(depth):
         (lambda: b"To: a@example.com\n" * 20_000, "headers are over"),
         (lambda: nested(60) + b"\nhi", "nested more than 50"),
         (lambda: nested(1) + b"\nhi\n--0x\n" * 6000, "more than 5,000 parts"),
+        (lambda: nested(1) + b"\nhi\n--0x\n" * 200_000, "look like the start of a part"),
         (lambda: b"From: " + b"(" * 5000 + b"\n\nhi", "nested too deeply"),
     ],
 )

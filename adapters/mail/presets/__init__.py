@@ -1,0 +1,1 @@
+"""The text rules that ship with Wakelog, as TOML files."""
