@@ -23,6 +23,8 @@ MAX_HEADER_BYTES = 256 * 2**10
 MAX_PARTS = 5000
 MAX_DASHED_LINES = 100_000
 """Lines that start as a part boundary does. They can be counted before any part is built."""
+MAX_ENCODED_WORDS_A_LINE = 1000
+"""The parser's time for a header line grows with the square of their number."""
 MAX_NESTING = 50
 MAX_TEXT_CHARS = 1_000_000
 """A longer body is cut there, and attached whole."""
@@ -157,6 +159,8 @@ def _media_types(raw: bytes) -> list[str]:
     """The type of each of the mail's own parts, once the limits on their number and depth are checked."""
     if raw.count(b"\n--") > MAX_DASHED_LINES:
         raise UnreadableMail(f"more than {MAX_DASHED_LINES:,} of its lines look like the start of a part")
+    if any(rest[0].count(b"=?") > MAX_ENCODED_WORDS_A_LINE for rest in re.finditer(rb"=\?.*+", raw)):
+        raise UnreadableMail(f"one of its lines has more than {MAX_ENCODED_WORDS_A_LINE:,} encoded words")
     level = [fast_mail_parser.parse_email_tree(raw, mode="metadata")]
     media_types: list[str] = []
     for _ in range(MAX_NESTING + 1):

@@ -220,6 +220,7 @@ def nested(depth):
         (lambda: nested(60) + b"\nhi", "nested more than 50"),
         (lambda: nested(1) + b"\nhi\n--0x\n" * 6000, "more than 5,000 parts"),
         (lambda: nested(1) + b"\nhi\n--0x\n" * 200_000, "look like the start of a part"),
+        (lambda: nested(1) + b"X-Note: " + b"=?a " * 500_000, "1,000 encoded words"),
         (lambda: b"From: " + b"(" * 5000 + b"\n\nhi", "nested too deeply"),
     ],
 )
