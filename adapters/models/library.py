@@ -41,6 +41,7 @@ def look_up(model: str, api_base: str | None) -> tuple[str, Json]:
     except litellm.BadRequestError:
         message = f"{model}: unknown provider. Write provider/model; openai/{model} for a compatible server."
         raise ModelError(message, "fatal", billed=False) from None
+    bare_name = bare_name.removeprefix("responses/")  # That chooses a route to the same model.
     # Not get_model_info: for some providers that asks a server.
     names = (model, f"{provider}/{bare_name}", bare_name)
     return provider, next((litellm.model_cost[name] for name in names if name in litellm.model_cost), {})

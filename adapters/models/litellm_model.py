@@ -47,7 +47,8 @@ class LiteLLMModel:
         settings = self.settings
         self._provider = provider
         listed_tokens = listed.get("max_input_tokens") or 0
-        self.context_tokens: int = settings.context_tokens or listed_tokens or DEFAULT_CONTEXT_TOKENS
+        default_tokens = max(DEFAULT_CONTEXT_TOKENS, 2 * (settings.max_output_tokens or 0))
+        self.context_tokens: int = settings.context_tokens or listed_tokens or default_tokens
         self._window_tokens = max(self.context_tokens, listed_tokens)
         self.max_output_tokens: int = settings.max_output_tokens or min(
             listed.get("max_output_tokens") or DEFAULT_OUTPUT_TOKENS,
@@ -75,13 +76,14 @@ class LiteLLMModel:
         try:
             async with asyncio.timeout_at(min(deadline, clock() + self.settings.stall_timeout_s)) as timer:
                 stream = await library.load_litellm().acompletion(**arguments, api_key=api_key)
+                responses_api = replies.uses_responses_api(stream)
                 async for chunk in stream:
                     timer.reschedule(min(deadline, clock() + self.settings.stall_timeout_s))
                     if chunk.choices:
                         deltas.append(delta := chunk.choices[0].delta)
                         if delta.content:
                             on_text(delta.content)
-            return self._reply(stream, deltas)
+            return self._reply(stream, deltas, responses_api=responses_api)
         except ModelError:
             raise
         except TimeoutError:
@@ -130,7 +132,7 @@ class LiteLLMModel:
             "max_retries": 0,
         }
 
-    def _reply(self, stream: Any, deltas: list[Any]) -> Reply:
+    def _reply(self, stream: Any, deltas: list[Any], *, responses_api: bool) -> Reply:
         finish_reason = stream.received_finish_reason or stream.intermittent_finish_reason
         if not finish_reason:
             raise ModelError(f"{self.name}: the stream ended before the reply did", "transient", billed=True)
@@ -138,8 +140,9 @@ class LiteLLMModel:
             raise ModelError(f"{self.name}: the provider's filter stopped the reply", "fatal", billed=True)
         extra = replies.fields_to_send_back(stream.chunks, deltas)
         hosted_calls = extra.get("provider_specific_fields", {}).get("server_tool_calls", ())
-        usage = None
-        if counts := replies.reported_counts(stream.chunks, len(hosted_calls)):
+        always_searches = self._provider in ("openai", "azure") and "web_search_options" in self.params
+        usage, least_uses = None, max(len(hosted_calls), int(always_searches and not responses_api))
+        if counts := replies.reported_counts(stream.chunks, least_uses, responses_api=responses_api):
             cost_micros = self._prices.cost_micros(counts)
             usage = Usage(counts.input, counts.output, counts.cached, counts.cache_write, cost_micros)
         return Reply(

@@ -39,6 +39,8 @@ class Counts:
     cache_write: int = 0
     image_output: int = 0
     hosted_uses: int = 0
+    stated_usd: float = 0
+    """The cost that came with the report, if any. On some routes only this shows hosted uses."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,8 +51,15 @@ class Prices:
     hosted_use_picos: int | None
     max_hosted_uses: int
     hosted_result_tokens: int | None
+    heeds_stated_cost: bool
 
     def cost_micros(self, counts: Counts) -> int | None:
+        counted = self._counted_micros(counts)
+        if not (self.heeds_stated_cost and counts.stated_usd > 0):
+            return counted
+        return max(counted or 0, _micros(_picos(counts.stated_usd)))
+
+    def _counted_micros(self, counts: Counts) -> int | None:
         if not self.tiers:
             return None
         tier = self._tiers_up_to(counts.input)[-1]
@@ -84,8 +93,7 @@ class Prices:
     def _total_micros(self, token_picos: int, hosted_uses: int) -> int | None:
         if hosted_uses and self.hosted_use_picos is None:
             return None
-        picos = token_picos + self.request_picos + hosted_uses * (self.hosted_use_picos or 0)
-        return -(-picos // PICOS_PER_MICRO)
+        return _micros(token_picos + self.request_picos + hosted_uses * (self.hosted_use_picos or 0))
 
 
 def prices_for(settings: ModelSettings, listed: Mapping[str, Any], *, marks_cache: bool) -> Prices:
@@ -105,9 +113,14 @@ def prices_for(settings: ModelSettings, listed: Mapping[str, Any], *, marks_cach
         tiers=tuple(tiers),
         request_picos=_picos(request_usd),
         hosted_use_picos=None if use_usd is None else _picos(use_usd),
-        max_hosted_uses=sum(tool.get("max_uses", UNCAPPED_HOSTED_USES) for tool in hosted),
+        max_hosted_uses=sum(int(tool.get("max_uses", UNCAPPED_HOSTED_USES)) for tool in hosted),
         hosted_result_tokens=settings.hosted_result_tokens,
+        heeds_stated_cost=bool(hosted) or not settings.usd_per_million,
     )
+
+
+def _micros(picos: int) -> int:
+    return -(-picos // PICOS_PER_MICRO)
 
 
 def _picos(usd: float) -> int:

@@ -4,6 +4,7 @@ These read the chunks that the provider sent, never the closing summary that lit
 has a finish reason even if the stream was cut, and estimated usage if none was reported.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,6 +20,8 @@ _PROVIDER_FIELDS = (
     "server_side_tool_invocations",
     "thought_signatures",
     "reasoning_details",
+    "tool_search_items",
+    "phase",
 )
 _CALL_FIELDS = ("provider_specific_fields", "extra_content")
 
@@ -68,17 +71,25 @@ def _pick(fields: Json | None, names: Sequence[str]) -> Json:
     return {name: fields[name] for name in names if fields.get(name)} if fields else {}
 
 
-def reported_counts(chunks: Sequence[Any], least_hosted_uses: int) -> Counts | None:
+def uses_responses_api(stream: Any) -> bool:
+    """Ask before reading: litellm forgets its source when the stream ends."""
+    return "Responses" in type(stream.completion_stream).__name__
+
+
+def reported_counts(chunks: Sequence[Any], least_hosted_uses: int, *, responses_api: bool) -> Counts | None:
     """Reports are cumulative and may be partial, so each count is the largest seen."""
     reporting = [chunk for chunk in chunks if _attribute(chunk, "usage")]
     if not reporting or reporting[-1]._hidden_params.get("anthropic_message_start"):
         return None  # Anthropic's opening report knows nothing of the output.
+    if responses_api and not _attribute(reporting[-1].usage, "prompt_tokens_details"):
+        return None  # On this route litellm slips in an estimate, which lacks the details.
 
     def largest(*path: str) -> int:
         return max(_attribute(chunk.usage, *path) or 0 for chunk in reporting)
 
     if not (input_tokens := largest("prompt_tokens")):
         return None
+    stated_usd = _attribute(reporting[-1].usage, "cost")
     return Counts(
         input=input_tokens,
         # Some providers count reasoning in the total alone.
@@ -93,6 +104,7 @@ def reported_counts(chunks: Sequence[Any], least_hosted_uses: int) -> Counts | N
             largest("server_tool_use", "web_search_requests"),
             largest("prompt_tokens_details", "web_search_requests"),
         ),
+        stated_usd=stated_usd if isinstance(stated_usd, float) and math.isfinite(stated_usd) else 0,
     )
 
 

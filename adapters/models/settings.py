@@ -69,6 +69,13 @@ class ModelSettings(_Table):
             raise ValueError("must be the name of an environment variable, not the key itself")
         return name
 
+    @field_validator("hosted_tools")
+    @classmethod
+    def _have_countable_uses(cls, tools: tuple[dict[str, Any], ...]) -> tuple[dict[str, Any], ...]:
+        if any(tool.get("max_uses", 1) not in range(1, 101) for tool in tools):
+            raise ValueError("max_uses must be a whole number from 1 to 100")
+        return tools
+
     @model_validator(mode="after")
     def _is_safe_to_log_and_send(self) -> Self:
         for name in _text_fields([self.params, self.hosted_tools]):

@@ -4,7 +4,7 @@ from wakelog.adapters.models.litellm_model import LiteLLMModel
 from wakelog.adapters.models.settings import ModelSettings
 
 
-@pytest.fixture(params=["openai", "anthropic", "gemini"])
+@pytest.fixture(params=["openai", "responses", "anthropic", "gemini"])
 def dialect(request):
     return request.param
 

@@ -130,7 +130,8 @@ async def test_the_providers_usual_key_is_named_when_missing(provider, monkeypat
 
 
 async def test_the_usual_key_does_not_go_to_another_server(provider, model_for, dialect, monkeypatch):
-    monkeypatch.setenv(f"{dialect.upper()}_API_KEY", "usual-key")
+    for variable in ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "GEMINI_API_KEY"):
+        monkeypatch.setenv(variable, "usual-key")
     await ask(model_for(dialect))
     assert "usual-key" not in str(provider.requests[0])
 

@@ -82,7 +82,7 @@ async def test_reasoning_goes_back_over_several_steps(provider, model_for, diale
             assert message["thinking_blocks"][0]["thinking"] == "I need a."
 
 
-@pytest.mark.parametrize("dialect", ["anthropic", "gemini"])
+@pytest.mark.parametrize("dialect", ["responses", "anthropic", "gemini"])
 async def test_reasoning_after_an_edit_is_refused(provider, model_for, dialect):
     provider.expect_refusals()
     provider.play(Answer(calls=[("fetch", {"key": "a"})], reasoning="I need a."))
@@ -106,6 +106,18 @@ async def test_a_hosted_search_is_billed_and_sent_back_but_is_no_call(provider, 
     assert [b["type"] for b in blocks][:3] == ["thinking", "server_tool_use", "web_search_tool_result"]
     assert blocks[1]["input"] == {"query": "weather"}
     assert blocks[2]["content"][0]["encrypted_content"]
+
+
+async def test_searches_that_openai_does_not_count_are_still_billed(provider, model_for):
+    provider.play(Answer("Sunny.", search="weather"))
+    models = [
+        model_for("responses", hosted_tools=[{"type": "web_search"}], usd_per_million=None),
+        model_for("openai", params={"web_search_options": {}}, usd_per_hosted_use=USD_PER_SEARCH),
+    ]
+    for model in models:
+        reply = await ask(model)
+        assert reply.calls == []
+        assert 10_000 < reply.usage.cost_micros < min(11_000, model.worst_case_micros(200))
 
 
 async def test_a_generated_image_goes_back(provider, model_for):

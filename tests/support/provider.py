@@ -1,4 +1,4 @@
-"""A strict model provider on loopback, speaking the OpenAI, Anthropic and Gemini wire formats.
+"""A strict model provider on loopback, in the dialects "openai", "responses", "anthropic" and "gemini".
 
 It runs in a thread, so subprocesses can use it. With the `provider` fixture:
 
@@ -37,6 +37,7 @@ from typing import Literal
 import orjson
 
 from tests.support.provider_dialects import Anthropic, Gemini, OpenAI, as_json
+from tests.support.provider_responses import Responses
 from tests.support.provider_rules import Refusal, canonical, check_calls_as_sent, check_request, require, sign
 
 __all__ = ["USD_PER_MILLION", "Answer", "Bill", "Provider", "Refusal", "Request", "check_request", "sign"]
@@ -44,7 +45,12 @@ __all__ = ["USD_PER_MILLION", "Answer", "Bill", "Provider", "Refusal", "Request"
 USD_PER_MILLION = {"input": 1.0, "output": 4.0, "cached": 0.125, "cache_write": 1.25}
 USD_PER_SEARCH = 0.01
 LOOK_BACK_BLOCKS = 20
-ROUTES = {"/chat/completions": OpenAI(), "/v1/messages": Anthropic(), ":streamGenerateContent": Gemini()}
+ROUTES = {
+    "/chat/completions": OpenAI(),
+    "/responses": Responses(),
+    "/v1/messages": Anthropic(),
+    ":streamGenerateContent": Gemini(),
+}
 
 
 @dataclass(frozen=True)
@@ -54,7 +60,7 @@ class Answer:
     """(name, arguments); arguments given as a string are sent as they are."""
     reasoning: str = ""
     search: str = ""
-    """A query for the provider's own web search (Anthropic)."""
+    """A query for the provider's own web search (Anthropic, Responses)."""
     image: str = ""
     """A generated PNG in base64 (Gemini)."""
     stop: Literal["length", "filter", "pause"] | None = None
@@ -135,10 +141,10 @@ class Provider:
         return sum(request.bill.micros for request in self.requests if request.bill)
 
     def settings(self, dialect="openai", **overrides):
-        path = next(route.base_path for route in ROUTES.values() if route.name == dialect)
+        route = next(route for route in ROUTES.values() if route.name == dialect)
         return {
-            "model": "gemini/gemini-2.5-flash" if dialect == "gemini" else f"{dialect}/strict",
-            "api_base": f"http://127.0.0.1:{self.port}{path}",
+            "model": route.model,
+            "api_base": f"http://127.0.0.1:{self.port}{route.base_path}",
             "usd_per_million": USD_PER_MILLION,
             "context_tokens": self.context_tokens,
             "max_output_tokens": min(1024, self.context_tokens // 4),

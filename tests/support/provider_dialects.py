@@ -1,4 +1,4 @@
-"""The three wire formats of the strict provider.
+"""Wire formats of the strict provider.
 
 Each reads a body into OpenAI chat form, refusing what only that provider refuses, and writes an
 answer as stream events. The last `closing_events` of them say that the answer is complete.
@@ -46,7 +46,7 @@ def without(fields, key):
 
 
 class OpenAI:
-    name, base_path, closing_events = "openai", "/v1", 3
+    name, model, base_path, closing_events = "openai", "openai/strict", "/v1", 3
     overflow = (
         "This model's maximum context length is {limit} tokens. However, your messages resulted in "
         "{tokens} tokens. Please reduce the length of the messages."
@@ -114,7 +114,7 @@ class OpenAI:
 
 
 class Anthropic:
-    name, base_path, closing_events = "anthropic", "", 2
+    name, model, base_path, closing_events = "anthropic", "anthropic/strict", "", 2
     overflow = "prompt is too long: {tokens} tokens > {limit} maximum"
 
     def read(self, body):
@@ -228,7 +228,7 @@ class Anthropic:
 
 
 class Gemini:
-    name, base_path, closing_events = "gemini", "/v1beta", 1
+    name, model, base_path, closing_events = "gemini", "gemini/gemini-2.5-flash", "/v1beta", 1
     overflow = "The input token count ({tokens}) exceeds the maximum number of tokens allowed ({limit})."
 
     def read(self, body):

@@ -9,6 +9,10 @@ from tests.support.provider import Provider
 def provider():
     with Provider() as running:
         yield running
+    check_outcome(running)
+
+
+def check_outcome(running):
     assert not running.script_errors, running.script_errors[0]
     if running.refusals_expected:
         assert running.refusals, "the test expected the provider to refuse a request"
