@@ -78,6 +78,8 @@ class LiteLLMModel:
                 stream = await library.load_litellm().acompletion(**arguments, api_key=api_key)
                 responses_api = replies.uses_responses_api(stream)
                 async for chunk in stream:
+                    if stream.sent_stream_usage:
+                        break  # The provider is done; reading on only makes litellm assemble it all again.
                     timer.reschedule(min(deadline, clock() + self.settings.stall_timeout_s))
                     if chunk.choices:
                         deltas.append(delta := chunk.choices[0].delta)

@@ -15,7 +15,7 @@ from wakelog.adapters.models.litellm_model import LiteLLMModel
 from wakelog.adapters.models.settings import ModelSettings
 from wakelog.kernel.models import ModelRequest
 
-PAIRS = 40
+PAIRS = 60
 
 
 async def cpu_ms(call):
