@@ -1,0 +1,147 @@
+"""Picks the few hundred records worth ranking, from those that the searcher may see.
+
+Every count and every neighbour comes from visible records alone, so hidden ones change no score.
+"""
+
+import heapq
+import json
+import math
+from collections.abc import Collection, Iterable
+from datetime import date
+from typing import NamedTuple
+
+from wakelog.projections.search.dates import Period
+from wakelog.projections.search.tables import GIVEN_IDS, MAX_ID, SCOPE_BITS, SCOPE_MASK, Tables
+from wakelog.projections.search.words import Word
+
+POSTINGS_PER_SEARCH = 20_000
+RECORDS_PER_PERIOD = 2_000
+LINKS_PER_SEARCH = 200
+TOLD_WITHIN_DAYS = 7
+
+
+class Record(NamedTuple):
+    id: int
+    scope: int
+    thread: str
+    day: int | None
+    length: int
+    traits: int
+    plain: str
+    forms: str
+    previous: int | None
+    following: int | None
+
+    @property
+    def first_word(self) -> str:
+        return self.plain[1 : self.plain.index(" ", 1)]
+
+
+class Visible:
+    """The records of some scopes, up to some id."""
+
+    def __init__(self, tables: Tables, scopes: Collection[str] | None, up_to: int | None) -> None:
+        self._tables = tables
+        self.last_id = MAX_ID if up_to is None else max(-1, min(up_to, MAX_ID))
+        allowed = None if scopes is None else set(scopes)
+        every = tables.run("SELECT number, label, records, length FROM @_scopes").all()
+        chosen = [row for row in every if allowed is None or row.label in allowed]
+        self.scopes: list[int] = [row.number for row in chosen]
+        numbers = ",".join(map(str, self.scopes))
+        self._in_scope = f"scope IN ({numbers})"
+        self._visible = f"+{self._in_scope} AND +id <= {self.last_id}"
+        self._matching = f"FROM @_words(:match) WHERE rowid <= {self.last_id << SCOPE_BITS | SCOPE_MASK}"
+        if len(chosen) < len(every):
+            self._matching += f" AND rowid & {SCOPE_MASK} IN ({numbers})"
+        later, later_length = tables.run(
+            f"SELECT count(*), total(length) FROM @_records WHERE id > {self.last_id} AND +{self._in_scope}"
+        ).one()
+        self.count: int = sum(row.records for row in chosen) - later
+        self.mean_length: float = max(
+            1, (sum(row.length for row in chosen) - later_length) / max(1, self.count)
+        )
+
+    def frequency(self, term: Word) -> int:
+        return int(self._tables.run(f"SELECT count(*) {self._matching}", match=_any_form(term)).scalar_one())
+
+    def rarity(self, frequency: int) -> float:
+        return math.log(1 + (self.count - frequency + 0.5) / (frequency + 0.5))
+
+    def days(self, periods: list[Period]) -> list[range]:
+        if not periods:
+            return []
+        newest = self._tables.run(
+            f"SELECT day FROM @_records WHERE day IS NOT NULL AND {self._visible} ORDER BY day DESC LIMIT 1"
+        ).scalar()
+        return [days for period in periods if newest and (days := period.days(date.fromordinal(newest)))]
+
+    def best_matches(self, frequencies: dict[Word, int], spans: list[range], limit: int) -> list[int]:
+        """Ids by the summed rarity of the terms they hold. Among equals, the newest come first."""
+        scores: dict[int, float] = {}
+
+        def credit(ids: Iterable[int], amount: float) -> None:
+            for id_ in ids:
+                scores[id_] = scores.get(id_, 0.0) + amount
+
+        terms = sorted((term for term in frequencies if frequencies[term]), key=frequencies.__getitem__)
+        budget = POSTINGS_PER_SEARCH
+        for term in terms:
+            rarity = self.rarity(frequencies[term])
+            read = frequencies[term] if frequencies[term] <= budget else limit
+            budget -= read
+            credit(self._newest(_any_form(term), read), rarity)
+        for days in spans:
+            dated = self._dated(days)
+            if len(dated) < RECORDS_PER_PERIOD:
+                credit(dated, self.rarity(len(dated)))
+        best = [id_ for _, id_ in heapq.nlargest(limit, zip(scores.values(), scores, strict=True))]
+        if sum(frequencies.values()) > POSTINGS_PER_SEARCH:
+            # Some terms were too common to read through. A record that has them all must not be lost.
+            best = self._newest(" AND ".join(map(_any_form, terms)), limit // 4) + best
+        return best
+
+    def load(self, ids: Iterable[int | None]) -> dict[int, Record]:
+        beside = "FROM @_records WHERE day = r.day AND scope = r.scope AND thread = r.thread"
+        rows = self._tables.run(
+            f"""SELECT id, scope, thread, day, length, traits, plain, forms,
+                (SELECT max(id) {beside} AND id < r.id),
+                (SELECT min(id) {beside} AND id > r.id AND id <= {self.last_id})
+            FROM @_records AS r WHERE id IN {GIVEN_IDS} AND {self._visible}""",
+            ids=json.dumps(list(ids)),
+        )
+        return {row[0]: Record(*row) for row in rows.all()}
+
+    def links(self, ids: list[int]) -> list[tuple[int, int]]:
+        """Pairs of one of these ids and a visible record linked to it, in either direction."""
+        rows = self._tables.run(
+            f"""SELECT near, far FROM (
+                SELECT source AS near, target AS far FROM @_links WHERE source IN {GIVEN_IDS}
+                UNION SELECT target, source FROM @_links WHERE target IN {GIVEN_IDS}
+            ) CROSS JOIN @_records ON id = far WHERE {self._visible}
+            ORDER BY far DESC, near LIMIT {LINKS_PER_SEARCH}""",
+            ids=json.dumps(ids),
+        )
+        return [(near, far) for near, far in rows]
+
+    def _newest(self, match: str, limit: int) -> list[int]:
+        return self._ids(
+            f"SELECT rowid >> {SCOPE_BITS} AS id {self._matching} ORDER BY rowid DESC", limit, match=match
+        )
+
+    def _dated(self, days: range) -> list[int]:
+        return self._ids(
+            f"SELECT id FROM @_records WHERE day >= :start AND day < :stop AND {self._visible}",
+            RECORDS_PER_PERIOD,
+            start=days.start,
+            stop=days.stop + TOLD_WITHIN_DAYS,
+        )
+
+    def _ids(self, sql: str, limit: int, **values: object) -> list[int]:
+        # One JSON value crosses into Python several times faster than as many rows.
+        packed = self._tables.run(f"SELECT json_group_array(id) FROM ({sql} LIMIT {limit})", **values)
+        ids: list[int] = json.loads(packed.scalar_one())
+        return ids
+
+
+def _any_form(term: Word) -> str:
+    return '("{}" OR "{}" OR "{}")'.format(*term.forms)
