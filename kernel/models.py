@@ -59,6 +59,10 @@ class Reply:
     """The reply hit the output limit."""
 
 
+def uses_hosted_tools(params: Mapping[str, Any]) -> bool:
+    return bool(params.get("hosted_tools")) or "web_search_options" in params
+
+
 class ModelError(Exception):
     """A failed attempt. `billed` is False only when the provider certainly did no work."""
 
@@ -82,6 +86,9 @@ class Model(Protocol):
     @property
     def params(self) -> Mapping[str, Any]:
         """Provider parameters and hosted tools. The kernel logs them and passes them in each request."""
+
+    async def prepare(self) -> None:
+        """Load what the limits and prices need. Cheap when repeated."""
 
     def worst_case_micros(self, request_bytes: int) -> int | None:
         """The most that one attempt can cost, or None if some price is unknown."""

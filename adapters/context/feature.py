@@ -1,0 +1,4 @@
+from wakelog.adapters.host import Host
+
+
+def install(host: Host) -> None: ...

@@ -1,0 +1,1 @@
+"""Forks, what-if replay, import and export."""

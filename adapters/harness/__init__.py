@@ -1,0 +1,1 @@
+"""Gates, approvals, budgets and routing."""

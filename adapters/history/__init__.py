@@ -1,0 +1,1 @@
+"""Snapshots, rollback, erasure and backups."""

@@ -1,0 +1,194 @@
+"""What a feature plugs into. A feature is a function that takes the Host and adds its parts."""
+
+import asyncio
+import logging
+import sys
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, Literal
+
+from wakelog.adapters.config import AgentSettings, Config
+from wakelog.adapters.models.settings import ModelSettings
+from wakelog.adapters.storage.folder import DataFolder
+from wakelog.kernel.agents import Agent, ReadyAgent
+from wakelog.kernel.errors import BadInput, ConfigError, NotFound, Overloaded, nearest
+from wakelog.kernel.excerpts import read_more
+from wakelog.kernel.gates import Gate
+from wakelog.kernel.intake import Receipt
+from wakelog.kernel.models import Model
+from wakelog.kernel.runtime import Runtime
+from wakelog.kernel.tools import Tool, tool
+from wakelog.projections.views import Views
+
+if TYPE_CHECKING:
+    from fastapi import APIRouter
+
+Mode = Literal["serve", "run", "write", "read"]
+"""serve: everything. run: only the sessions that are asked to. write: record, run nothing. read: look."""
+
+MAX_BACKLOG = 100_000
+SERVICE_RESTART_S = 5
+
+logger = logging.getLogger("wakelog")
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One line of `doctor`."""
+
+    check: str
+    ok: bool
+    detail: str
+    mend: str = ""
+
+
+class Host:
+    def __init__(
+        self,
+        config: Config,
+        folder: DataFolder,
+        runtime: Runtime,
+        views: Views,
+        mode: Mode,
+        agents: Sequence[Agent],
+    ) -> None:
+        self.config = config
+        self.folder = folder
+        self.runtime = runtime
+        self.log = runtime.log
+        self.views = views
+        self.mode = mode
+        self.toolsets: dict[str, Callable[[Agent], Sequence[Tool]]] = {}
+        """Built-in sets, by the name that an agent lists."""
+        self.extra_tools: list[Callable[[Agent], Sequence[Tool]]] = []
+        """Tools that an agent gets without listing them."""
+        self.file_readers: dict[str, Callable[[str, bytes, str | None], Awaitable[Sequence[Receipt]]]] = {}
+        """By suffix: takes in a file, given its name, its bytes and perhaps an agent."""
+        self.on_start: list[Callable[[], Awaitable[None]]] = []
+        """Run before any session moves, in every mode but read."""
+        self.services: list[Callable[[], Awaitable[None]]] = []
+        """Run for as long as we serve, and started again if they raise."""
+        self.on_close = AsyncExitStack()
+        """Unwound while the log is still open."""
+        self.routes: list[Callable[[APIRouter], None]] = []
+        """Add HTTP routes that do their own checking instead of asking for the token."""
+        self.checks: list[Callable[[], Awaitable[Sequence[Finding]]]] = []
+        self.progress: Callable[[int, int], None] = lambda done, total: None
+        """Long work reports here, from any thread."""
+        views.on_progress = lambda done, total: self.progress(done, total)
+        self.parts: dict[type, Any] = {}
+        """Where a feature leaves an object, under its class, for its operations and other features."""
+        self.model_settings = config.table("models", dict[str, ModelSettings], {})
+        self.models: dict[str, Model] = {}
+        self.agents = self._declared(agents)
+        self._tasks: list[asyncio.Task[None]] = []
+
+    def agent_name(self, name: str | None) -> str:
+        """Check a name. With none, give the first agent."""
+        if name is None and not self.agents:
+            raise BadInput("No agent is defined. Add an [agents.NAME] table to wakelog.toml.")
+        if name is not None and name not in self.agents:
+            raise NotFound(f"There is no agent {name!r}. {nearest(name, self.agents)}")
+        return name or next(iter(self.agents))
+
+    def model(self, name: Model | str) -> Model:
+        """By the name of a `[models]` table, or any litellm name."""
+        if not isinstance(name, str):
+            return name
+        if name not in self.models:
+            from wakelog.adapters.models.litellm_model import LiteLLMModel
+
+            if name not in self.model_settings and self.model_settings and "/" not in name:
+                hint = nearest(name, self.model_settings)
+                raise self.config.error(
+                    f"There is no [models.{name}]. {hint} A litellm name is provider/model."
+                )
+            self.models[name] = LiteLLMModel(self.model_settings.get(name) or ModelSettings(model=name))
+        return self.models[name]
+
+    def load(self, reference: str) -> Any:
+        """The user's `module:name`, from beside the config or anywhere on the path."""
+        module, _, name = reference.partition(":")
+        if str(self.config.folder) not in sys.path:
+            sys.path.append(str(self.config.folder))
+        try:
+            return getattr(import_module(module), name)
+        except Exception as error:
+            raise self.config.error(
+                f"{reference!r} cannot be loaded: {type(error).__name__}: {error}"
+            ) from error
+
+    def ready(self, agent: Agent) -> ReadyAgent:
+        found = [each for entry in agent.tools for each in self._tools(agent, entry)]
+        found += [each for provide in self.extra_tools for each in provide(agent)]
+        tools: dict[str, Tool] = {}
+        for each in [*found, read_more] if found else []:
+            if tools.setdefault(each.name, each) is not each:
+                raise ConfigError(f"Agent {agent.name} has two tools called {each.name!r}.")
+        return ReadyAgent(agent, self.model(agent.model), tools)
+
+    def define_agents(self) -> None:
+        """Call it again when a tool set has changed."""
+        self.runtime.agents = {name: self.ready(agent) for name, agent in self.agents.items()}
+
+    def check_room(self) -> None:
+        """Call before taking an input from outside."""
+        if self.runtime.backlog > MAX_BACKLOG:
+            raise Overloaded(f"More than {MAX_BACKLOG:,} sessions and writes are queued. Try again later.")
+
+    async def start(self) -> None:
+        if self.mode == "read":
+            return
+        for begin in self.on_start:
+            await begin()
+        self.define_agents()
+        if self.mode != "write":
+            await self.runtime.start()
+        if self.mode == "serve":
+            await self.runtime.resume()
+            self._tasks = [asyncio.create_task(_keep_running(service)) for service in self.services]
+
+    async def stop_services(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def _tools(self, agent: Agent, entry: Any) -> Sequence[Tool]:
+        if isinstance(entry, str):
+            if entry in self.toolsets:
+                return self.toolsets[entry](agent)
+            if ":" not in entry:
+                hint = nearest(entry, self.toolsets)
+                raise self.config.error(
+                    f"There is no tool set {entry!r}. {hint} Your own are module:function."
+                )
+            entry = self.load(entry)
+        return [entry if isinstance(entry, Tool) else tool(entry)]
+
+    def _declared(self, given: Sequence[Agent]) -> dict[str, Agent]:
+        agents = list(given)
+        for name, settings in self.config.table("agents", dict[str, AgentSettings], {}).items():
+            fields = {key: getattr(settings, key) for key in AgentSettings.model_fields}
+            fields["gates"] = [self._gate(reference) for reference in settings.gates if self.mode != "read"]
+            agents.append(Agent(name, options=settings.model_extra or {}, **fields))
+        declared: dict[str, Agent] = {}
+        for agent in agents:
+            if declared.setdefault(agent.name, agent) is not agent:
+                raise ConfigError(f"Two agents are called {agent.name!r}.")
+        return declared
+
+    def _gate(self, reference: str) -> Gate:
+        if not isinstance(gate := self.load(reference), Gate):
+            raise self.config.error(f"{reference!r} is not a gate. Decorate it with @wakelog.gate().")
+        return gate
+
+
+async def _keep_running(service: Callable[[], Awaitable[None]]) -> None:
+    while True:
+        try:
+            return await service()
+        except Exception:
+            logger.exception("A service failed, and starts again in %d s.", SERVICE_RESTART_S)
+            await asyncio.sleep(SERVICE_RESTART_S)

@@ -1,0 +1,60 @@
+"""Serving the API. The address is left in the data folder, so that the CLI can send its writes here."""
+
+import asyncio
+import signal
+import socket
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import uvicorn
+from fastapi import FastAPI
+
+from wakelog.adapters.http.router import build_router
+from wakelog.adapters.operations.running import Running
+from wakelog.kernel.activity import release
+from wakelog.kernel.errors import ConfigError
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """Unlike uvicorn's own, this does not raise the signal again: the kernel has yet to close."""
+        loop, signals = asyncio.get_running_loop(), (signal.SIGINT, signal.SIGTERM)
+        for number in signals:
+            loop.add_signal_handler(number, self.handle_exit, number, None)
+        try:
+            yield
+        finally:
+            for number in signals:
+                loop.remove_signal_handler(number)
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except (OSError, OverflowError) as error:
+        raise ConfigError(f"Cannot listen on {host}:{port}: {error}. Choose another with --port.") from error
+
+
+def build_app(kernel: Running) -> FastAPI:
+    # No docs pages: they load scripts from a CDN.
+    app = FastAPI(title="Wakelog", version=release(), docs_url=None, redoc_url=None)
+    app.include_router(build_router(kernel))
+    return app
+
+
+async def serve(kernel: Running, listener: socket.socket, announce: Callable[[str], None]) -> None:
+    """Serve until SIGINT or SIGTERM."""
+    host, port = listener.getsockname()[:2]
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    config = uvicorn.Config(
+        build_app(kernel), log_config=None, access_log=False, lifespan="off", timeout_graceful_shutdown=2
+    )
+    address = kernel.host.folder.address_file
+    address.write_text(url)
+    try:
+        announce(url)
+        await _Server(config).serve([listener])
+    finally:
+        address.unlink(missing_ok=True)

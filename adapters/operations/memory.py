@@ -1,0 +1,4 @@
+from wakelog.adapters.operations.base import Operations
+
+
+class Memory(Operations): ...

@@ -1,0 +1,1 @@
+"""The registry of pending results, and its patrol."""

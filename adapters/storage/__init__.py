@@ -1,0 +1,1 @@
+"""Where the log, the checkpoints and the projections are kept."""

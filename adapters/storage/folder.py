@@ -1,0 +1,107 @@
+"""The data folder: who holds it, and the files in it."""
+
+import os
+import sqlite3
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+from sqlalchemy import URL, Connection, StaticPool, create_engine, event
+
+from wakelog.adapters.storage.checkpoints import SQLiteCheckpoints
+from wakelog.kernel.errors import Locked, NotFound, StorageError
+from wakelog.kernel.log import Log
+from wakelog.kernel.ports import Store
+from wakelog.projections.views import Views
+
+LOCK_PATIENCE_S = 2
+"""Long enough for a short command to finish, or a killed process to be gone."""
+
+
+class DataFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path.resolve()
+        self.address_file = self.path / "address"
+
+    def server_url(self) -> str | None:
+        """Where the server that holds this folder listens, if one does."""
+        if not self.address_file.exists():
+            return None
+        try:
+            with FileLock(self.path / "lock", timeout=0):
+                return None  # The address was left by a server that was killed.
+        except Timeout:
+            return self.address_file.read_text()
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Be its only writer. The lock is on a file of its own, so SQLite's locks are left alone."""
+        holder = self.path / "holder"
+        lock = FileLock(self.path / "lock", thread_local=False)
+        try:
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            lock.acquire(LOCK_PATIENCE_S)
+        except Timeout:
+            who = holder.read_text() if holder.exists() else "another process"
+            raise Locked(f"{self.path} is in use by {who}. Only one process can write to it.") from None
+        except OSError as error:
+            raise StorageError(f"The data folder cannot be used: {error}") from error
+        try:
+            self.address_file.unlink(missing_ok=True)
+            holder.write_text(f"process {os.getpid()} ({Path(sys.argv[0]).name})")
+            yield
+        finally:
+            lock.release()
+
+    def secrets(self) -> list[str]:
+        """The API tokens that were generated here."""
+        return [path.read_text().strip() for path in self.path.glob("*token")]
+
+    def store(self, url: str | None, writable: bool) -> Store:
+        if url:
+            try:
+                from wakelog.adapters.storage.postgres import PostgresStore
+            except ImportError as error:
+                raise StorageError("PostgreSQL needs Wakelog's `postgres` extra. Install it.") from error
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            return PostgresStore(url)
+        from wakelog.adapters.storage.sqlite import SQLiteStore
+
+        if not writable and not (self.path / "log.db").exists():
+            raise NotFound(f"There is no log in {self.path} yet. Start one with `wakelog run`.")
+        return SQLiteStore(self.path / "log.db", writable)
+
+    def checkpoints(self, writable: bool) -> SQLiteCheckpoints:
+        return SQLiteCheckpoints(self._disposable("folds.db"), writable)
+
+    def views(self, log: Log) -> Views:
+        url = URL.create("sqlite", database=str(self._disposable("views.db")))
+        engine = create_engine(
+            url, poolclass=StaticPool, connect_args={"check_same_thread": False, "timeout": 30}
+        )
+
+        @event.listens_for(engine, "connect")
+        def configure(connection: sqlite3.Connection, _: Any) -> None:
+            connection.isolation_level = (
+                None  # Or the driver would keep DDL and savepoints out of transactions.
+            )
+            connection.executescript("PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL;")
+
+        @event.listens_for(engine, "begin")
+        def begin(connection: Connection) -> None:
+            connection.exec_driver_sql("BEGIN")
+
+        lock = FileLock(self.path / "views.lock")
+        return Views(log, engine, lambda: lock)
+
+    def _disposable(self, name: str) -> Path:
+        """If the file was deleted, what is left of its WAL must not be applied to a new one."""
+        path = self.path / name
+        if not path.exists():
+            for suffix in ("-wal", "-shm"):
+                with suppress(FileNotFoundError):
+                    path.with_name(name + suffix).unlink()
+        return path

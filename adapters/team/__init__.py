@@ -1,0 +1,1 @@
+"""Delegation and acceptance checks."""

@@ -1,0 +1,1 @@
+"""Fetching from the hosts that the owner lists."""

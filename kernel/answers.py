@@ -1,0 +1,102 @@
+"""Waiting for the answer to one input."""
+
+import asyncio
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from wakelog.kernel.errors import Conflict, NotFound
+from wakelog.kernel.events.base import Record
+from wakelog.kernel.events.gates import GateBlocked
+from wakelog.kernel.events.sessions import Input, InputAdmitted, RunFinished, RunJoined, RunStarted, Status
+from wakelog.kernel.runtime import Runtime
+from wakelog.kernel.session import Session
+from wakelog.kernel.transaction import Transaction
+
+
+@dataclass(frozen=True)
+class Result:
+    status: Status | Literal["waiting", "refused"]
+    text: str
+    reason: str
+    """Why it is not done."""
+    session: str
+    position: int
+    """The event that this reports. While it waits for an approval, that approval's id."""
+
+    @property
+    def ok(self) -> bool:
+        return self.status == "done"
+
+
+class _Watch:
+    """Follows an input through its gates and into a run, to that run's end."""
+
+    def __init__(self, start: Record[Any]) -> None:
+        self._start = start.position
+        self._stage = "received" if isinstance(start.event, Input) else "taken"
+
+    def see(self, record: Record[Any]) -> Result | None:
+        event = record.event
+        if self._stage == "taken":
+            if type(event) is RunFinished:
+                return Result(event.status, event.text, event.reason, record.stream, record.position)
+        elif self._stage == "admitted":
+            if isinstance(event, RunStarted | RunJoined):
+                self._stage = "taken"
+        elif record.cause == self._start:
+            if isinstance(event, GateBlocked):
+                return Result("refused", "", event.reason, record.stream, record.position)
+            if isinstance(event, InputAdmitted):
+                self._stage = "admitted"
+        return None
+
+
+def _needs_a_person(session: Session | None) -> Result | None:
+    if session and session.waits and not session.running:
+        for wait in reversed(session.waits.values()):
+            if wait.event.needs_person:
+                return Result("waiting", "", getattr(wait.event, "reason", ""), session.name, wait.position)
+    return None
+
+
+async def await_result(runtime: Runtime, name: str, position: int) -> Result:
+    """The end of the run that takes the input at `position`. After any other event, the next end."""
+    done: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
+    watch: _Watch
+    seen = 0
+
+    def listen(records: list[Record[Any]]) -> None:
+        for record in records:
+            if record.position > seen and not done.done() and (result := watch.see(record)):
+                done.set_result(result)
+        if not done.done() and (result := _needs_a_person(runtime.ledger.sessions.peek(name))):
+            done.set_result(result)
+
+    def begin(tx: Transaction) -> None:
+        nonlocal watch, seen
+        if (start := tx.record(position)).stream != tx.session(name).name:
+            raise NotFound(f"Event {position} is not in session {name!r}.")
+        watch, past = _Watch(start), list(tx.history(name, after=position))
+        tx.woken[name] = None
+
+        def follow() -> None:
+            nonlocal seen
+            listen(past)
+            seen = past[-1].position if past else position
+            runtime.followers.setdefault(name, []).append(listen)
+
+        tx.after_commit(follow)
+
+    try:
+        await runtime.transact(begin)
+        await asyncio.wait(
+            list[asyncio.Future[Any]]([done, runtime.closed]), return_when=asyncio.FIRST_COMPLETED
+        )
+        if not done.done():
+            raise Conflict(f"The kernel closed first. Session {name!r} goes on when it is next opened.")
+        return done.result()
+    finally:
+        if listen in (followers := runtime.followers.get(name, [])):
+            followers.remove(listen)
+            if not followers:
+                del runtime.followers[name]

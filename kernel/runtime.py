@@ -1,0 +1,259 @@
+"""The runtime: it carries out what sessions decide, and names no feature.
+
+It knows four things. An *activity* reaches the world. A *wait* holds something until an event or a
+deadline. A *note* adds text to a context. A *reaction* answers an event inside its transaction, so it
+happens once per cause. Everything that follows from an event without the world's help is appended in
+that event's own transaction: a step is two commits.
+"""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from wakelog.kernel.activity import Activity, Attempt, release, trace
+from wakelog.kernel.agents import ReadyAgent
+from wakelog.kernel.attempts import Attempts, Flight
+from wakelog.kernel.budget import SPEND
+from wakelog.kernel.effects import BUSINESS_KEYS, REPEAT_GATE, UNSETTLED
+from wakelog.kernel.errors import StorageError
+from wakelog.kernel.events.base import Event, Record, Resuming, Waiting
+from wakelog.kernel.events.gates import GateConsulted
+from wakelog.kernel.events.log import Faulted
+from wakelog.kernel.events.models import ModelRequested
+from wakelog.kernel.events.sessions import InputAdmitted, RunCancelled, RunFinished
+from wakelog.kernel.events.tools import ToolStarted
+from wakelog.kernel.folds import AWAKE
+from wakelog.kernel.gates import Pipeline
+from wakelog.kernel.intake import SEEN
+from wakelog.kernel.ledger import Ledger, Listener, Work
+from wakelog.kernel.model_calls import ModelCalls, ModelUnavailable
+from wakelog.kernel.session import Session
+from wakelog.kernel.tool_calls import ToolCalls
+from wakelog.kernel.transaction import Transaction
+from wakelog.kernel.trust import TRUST_GATES
+from wakelog.kernel.waits import WAITS, Alarm, expire
+
+T = TypeVar("T")
+Reaction = Callable[[Transaction, Record[Any]], None]
+
+MAX_ATTEMPTS_IN_FLIGHT = 256
+MAX_FOLLOW_UPS = 100_000
+"""Reactions that keep answering each other are a bug, and must not hang the process."""
+IDLE_POLL_S = 0.002
+
+logger = logging.getLogger("wakelog")
+
+
+class Runtime:
+    def __init__(self, ledger: Ledger, deps: Any = None) -> None:
+        self.ledger = ledger
+        self.log = ledger.log
+        self.clock = ledger.clock
+        self.deps = deps
+        self.agents: dict[str, ReadyAgent] = {}
+        self.pipeline = Pipeline(self)
+        self.models = ModelCalls(self, ledger.storable)
+        self.tools = ToolCalls(self)
+        self.text_watchers: dict[str, list[Callable[[str], None]]] = {}
+        self.followers: dict[str, list[Listener]] = {}
+        """Told of one session's committed records."""
+        self.closed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self.running = False
+        """When False, events are recorded and reacted to, but no session moves."""
+        self._activities: dict[type, Activity] = {
+            ModelRequested: self.models,
+            ToolStarted: self.tools,
+            GateConsulted: self.pipeline,
+            InputAdmitted: self.pipeline,
+            RunFinished: self.pipeline,
+        }
+        self.attempts = Attempts(ledger, self._activities)
+        self._alarm = Alarm(self.clock, lambda wait: self.attempts.persist(lambda tx: expire(tx, wait)))
+        self._reactions: list[tuple[tuple[type[Event], ...], Reaction]] = []
+        self._reactions_to: dict[type[Event], list[Reaction]] = {}
+        self._parked: dict[str, None] = {}
+        """Sessions with work, waiting for room among the attempts in flight."""
+        for fold in (WAITS, SEEN, SPEND, UNSETTLED, BUSINESS_KEYS):
+            ledger.folds.add(fold)
+        self.pipeline.gates += [REPEAT_GATE, *TRUST_GATES]
+        ledger.follow_up = self._follow_up
+        ledger.listeners.append(self._committed)
+
+    @property
+    def backlog(self) -> int:
+        return len(self._parked) + self.ledger.queued
+
+    def react(self, kinds: type[Event] | tuple[type[Event], ...], reaction: Reaction) -> None:
+        self._reactions.append((kinds if isinstance(kinds, tuple) else (kinds,), reaction))
+        self._reactions_to.clear()
+
+    async def transact(self, work: Work[T], cause: int = 0) -> T:
+        def caused(tx: Transaction) -> T:
+            tx.cause = cause
+            return work(tx)
+
+        return await self.ledger.transact(caused)
+
+    async def start(self) -> None:
+        """Let sessions move when something reaches them."""
+        for agent in self.agents.values():
+            await agent.model.prepare()
+        self.running = True
+
+    async def resume(self) -> None:
+        """Take up what earlier processes left: unfinished sessions and deadlines."""
+
+        def take_up(tx: Transaction) -> None:
+            self._parked.update(dict.fromkeys(name for name, _ in tx.items(AWAKE)))
+            for _, wait in tx.items(WAITS):
+                self._alarm.set(wait)
+
+        await self.transact(take_up)
+
+    async def perform(self, session: str, admit: Work[Attempt | Event], cause: int) -> Event:
+        """Make an attempt that no session decided on. Gives its outcome, or an unlogged refusal."""
+
+        def begin(tx: Transaction) -> Flight | Event:
+            admitted = admit(tx)
+            if not isinstance(admitted, Attempt):
+                return admitted
+            return self.attempts.begin(tx, tx.session(session), admitted, cause, decided=False)
+
+        flight = await self.transact(begin)
+        if not isinstance(flight, Flight):
+            return flight
+        # Shielded: what was paid for is recorded even if the asker has given up.
+        if flight.task is None or (outcome := await asyncio.shield(flight.task)) is None:
+            raise ModelUnavailable("The attempt was cut off.")
+        return outcome
+
+    def text_watcher(self, session: str) -> Callable[[str], None]:
+        def on_text(text: str) -> None:
+            for watcher in self.text_watchers.get(session, ()):
+                watcher(text)
+
+        return on_text
+
+    async def idle(self, patience_s: float = 60) -> None:
+        """Return when nothing is in flight, and no retry is due within `patience_s`."""
+        while True:
+            self._alarm.ring()
+            busy = self.ledger.busy or self.attempts.chores or self.attempts.flights
+            if not busy and not self._alarm.retries_before(self.clock.now() + int(patience_s * 1000)):
+                return
+            await asyncio.sleep(IDLE_POLL_S)
+
+    async def halt(self, grace_s: float = 30) -> None:
+        """Start nothing new, and end what is in flight. The log stays open."""
+        self.running = False
+        self._alarm.stop()
+        if self.ledger.busy:
+            await asyncio.gather(self.ledger.transact(lambda tx: None), return_exceptions=True)
+        await self.attempts.close(grace_s)
+
+    async def close(self) -> None:
+        await self.ledger.close()
+        self.tools.threads.close()
+        self.closed.set_result(None)
+
+    def _committed(self, records: list[Record[Any]]) -> None:
+        followed: dict[str, list[Record[Any]]] = {}
+        for record in records:
+            if self.running and isinstance(record.event, (Waiting, Resuming)):
+                self._alarm.follow(record)
+            if record.stream in self.followers:
+                followed.setdefault(record.stream, []).append(record)
+        for name, own in followed.items():
+            for follower in self.followers[name]:
+                follower(own)
+        self.ledger.sessions.trim(len(self.attempts.flights))
+
+    def _follow_up(self, tx: Transaction, reacted: int) -> None:
+        """Run reactions and decisions until there are no more."""
+        faulty: set[str] = set()
+        limit = tx.position + MAX_FOLLOW_UPS + 20 * len(tx.woken)
+        while tx.position < limit:
+            if reacted < len(tx.records):
+                self._react(tx, tx.records[reacted])
+                reacted += 1
+            elif tx.woken:
+                self._advance(tx, next(iter(tx.woken)), faulty)
+            elif self._parked and self.running and len(self.attempts.flights) < MAX_ATTEMPTS_IN_FLIGHT:
+                del self._parked[name := next(iter(self._parked))]
+                tx.on_drop(lambda name=name: self._parked.setdefault(name))  # type: ignore[misc]
+                tx.woken[name] = None
+                limit += 20
+            else:
+                return
+        raise RecursionError("Reactions and decisions did not come to an end.")
+
+    def _react(self, tx: Transaction, record: Record[Any]) -> None:
+        kind = type(record.event)
+        if (reactions := self._reactions_to.get(kind)) is None:
+            reactions = self._reactions_to[kind] = [
+                r for kinds, r in self._reactions if issubclass(kind, kinds)
+            ]
+        if not reactions or (record.session and tx.session(record.stream).mode != "live"):
+            return
+        for reaction in reactions:
+            savepoint, tx.cause = tx.savepoint(), record.position
+            try:
+                reaction(tx, record)
+            except StorageError:
+                raise
+            except Exception as error:
+                tx.restore(savepoint)
+                if kind is not Faulted:
+                    self._record_fault(
+                        tx, record.stream, getattr(reaction, "__qualname__", "reaction"), error
+                    )
+
+    def _advance(self, tx: Transaction, name: str, faulty: set[str]) -> None:
+        """Carry out one decision. The session stays woken until it has none."""
+        del tx.woken[name]
+        if not self.running:
+            return
+        savepoint = tx.savepoint()
+        try:
+            session = tx.find_session(name)
+            if session is None or session.mode == "history":
+                self.ledger.folds.set_awake(name, False)
+            elif not session.agent or session.agent in self.agents:
+                self._move(tx, session)
+        except StorageError:
+            raise
+        except Exception as error:
+            tx.restore(savepoint)
+            if name in faulty:
+                tx.woken.pop(name, None)
+                return
+            faulty.add(name)
+            self._record_fault(tx, name, "decide", error)
+            tx.append(name, RunCancelled(status="failed", reason=f"{type(error).__name__}: {error}"))
+
+    def _move(self, tx: Transaction, session: Session) -> None:
+        if session.running:
+            before = tx.position
+            self.attempts.cut_off_strays(tx, session)
+            if tx.position != before:
+                return
+        if (decision := session.decide()) is None:
+            if not session.running:
+                self.ledger.folds.set_awake(session.name, False)
+            return
+        event, cause = decision
+        if type(event) is ModelRequested and len(self.attempts.flights) >= MAX_ATTEMPTS_IN_FLIGHT:
+            self._parked[session.name] = None
+            return
+        tx.cause = cause
+        activity = self._activities.get(type(event))
+        admitted = activity.admit(tx, session, event) if activity else event
+        if isinstance(admitted, Attempt):
+            self.attempts.begin(tx, session, admitted, cause, decided=True)
+        else:
+            tx.append(session.name, admitted, cause=cause, decided=True)
+
+    def _record_fault(self, tx: Transaction, stream: str, where: str, error: Exception) -> None:
+        logger.error("%s failed in %s.", where, stream, exc_info=error)
+        tx.append(stream, Faulted(where=where, release=release(), traceback=trace(error)))

@@ -1,0 +1,116 @@
+"""A transaction: the only way to append.
+
+Transactions run one after another, synchronously, on state that includes every earlier append.
+So a rule can read a fold and append in the same breath, and no other session or worker comes between.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from wakelog.kernel import codec
+from wakelog.kernel.errors import NotFound
+from wakelog.kernel.events.base import Event, Record
+from wakelog.kernel.events.log import BlobStored
+from wakelog.kernel.folds import Fold
+from wakelog.kernel.log import blob_stream
+from wakelog.kernel.ports import Row
+
+if TYPE_CHECKING:
+    from wakelog.kernel.ledger import Ledger
+    from wakelog.kernel.session import Session
+
+V = TypeVar("V")
+E = TypeVar("E", bound=Event)
+Savepoint = tuple[int, int, int, int]
+
+
+class Transaction:
+    def __init__(self, ledger: "Ledger") -> None:
+        self._ledger = ledger
+        self._folds = ledger.folds
+        self.log = ledger.log
+        self.storable = ledger.storable
+        self.now = ledger.clock.now()
+        self.position = ledger.position
+        """The last event so far."""
+        self.cause = 0
+        """The cause of what is appended, unless `append` is told another."""
+        self.records: list[Record[Any]] = []
+        self.rows: list[Row] = []
+        self._appended: dict[str, list[Record[Any]]] = {}
+        self.callbacks: list[Callable[[], object]] = []
+        self._cleanups: list[Callable[[], object]] = []
+        self.woken: dict[str, None] = {}
+        """Sessions that have yet to decide, in order."""
+
+    def append(self, stream: str, event: E, *, cause: int | None = None, decided: bool = False) -> Record[E]:
+        record: Record[Any] = Record(
+            self.position + 1, stream, self.now, self.cause if cause is None else cause, decided, False, event
+        )
+        previous = codec.stored_hash(self.rows[-1]) if self.rows else self._ledger.head
+        self.rows.append(self._ledger.encoder.encode(record, previous))
+        self.records.append(record)
+        self._appended.setdefault(stream, []).append(record)
+        self.position += 1
+        self._folds.apply(record, self.record)
+        if stream[0] != "$":
+            self._ledger.sessions.apply(record)
+            self.woken[stream] = None
+        return record
+
+    def after_commit(self, callback: Callable[[], object]) -> None:
+        self.callbacks.append(callback)
+
+    def on_drop(self, cleanup: Callable[[], object]) -> None:
+        """Undo a change to memory if what was appended up to here is dropped."""
+        self._cleanups.append(cleanup)
+
+    def get(self, fold: Fold[V], key: str) -> V | None:
+        return self._folds.get(fold, key)
+
+    def items(self, fold: Fold[V], prefix: str = "") -> Iterator[tuple[str, V]]:
+        return self._folds.items(fold, prefix)
+
+    def record(self, position: int) -> Record[Any]:
+        if self._ledger.position < position <= self.position:
+            return self.records[position - self._ledger.position - 1]
+        return self.log.get(position)
+
+    def history(self, stream: str, after: int = 0) -> Iterator[Record[Any]]:
+        yield from self.log.stream(stream, after, self._ledger.position)
+        yield from [record for record in self._appended.get(stream, ()) if record.position > after]
+
+    def find_session(self, name: str) -> "Session | None":
+        return self._ledger.sessions.get(name, self.history)
+
+    def session(self, name: str) -> "Session":
+        if (session := self.find_session(name)) is None:
+            raise NotFound(f"There is no session {name!r}.")
+        return session
+
+    def keep(self, data: bytes, sources: tuple[int, ...] = ()) -> str:
+        """Store a large value, exactly and once. List the ref in the `blobs` of the event that uses it."""
+        ref = self.log.token(data)
+        if all(record.erased for record in self.history(blob_stream(ref))):
+            self.append(blob_stream(ref), BlobStored(size=len(data), data=data, sources=sources))
+        return ref
+
+    def blob(self, ref: str) -> bytes | None:
+        """None if it was erased or never stored."""
+        return next((r.event.data for r in self.history(blob_stream(ref)) if not r.erased), None)
+
+    def savepoint(self) -> Savepoint:
+        return len(self.records), len(self._folds.undo), len(self.callbacks), len(self._cleanups)
+
+    def restore(self, savepoint: Savepoint) -> None:
+        """Drop what was appended since. Sessions evolve in place, so those affected are read again."""
+        kept, undo_length, callbacks, cleanups = savepoint
+        while len(self._cleanups) > cleanups:
+            self._cleanups.pop()()
+        dropped: list[Record[Event]] = self.records[kept:]
+        self._ledger.sessions.forget(record.stream for record in dropped)
+        for record in dropped:
+            self._appended[record.stream].pop()
+        self._folds.undo_to(undo_length)
+        self.position -= len(dropped)
+        del self.records[kept:], self.rows[kept:], self.callbacks[callbacks:]

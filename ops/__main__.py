@@ -1,0 +1,3 @@
+from wakelog.ops.cli.main import main
+
+main()

@@ -1,0 +1,144 @@
+"""`run`, `chat`, `feed` and `serve`."""
+
+import asyncio
+import logging
+import secrets
+import sys
+from pathlib import Path
+
+import click
+
+from wakelog.adapters.operations.running import Fed
+from wakelog.kernel.answers import Result
+from wakelog.kernel.errors import BadInput
+from wakelog.kernel.threads import Threads
+from wakelog.ops.cli.app import command
+from wakelog.ops.cli.connection import Connection, connect, open_here
+from wakelog.ops.cli.generated import read_upload
+from wakelog.ops.cli.output import Output, describe, printable, styled
+
+DEFAULT_PORT = 8770
+
+agent_option = click.option("--agent", help="The first one, unless you say.")
+session_option = click.option("--session", help="Go on in this session, or begin it.")
+
+
+@command("run")
+@click.argument("text")
+@agent_option
+@session_option
+@click.option("--id", help="A second run with the same id only gives the first one's answer.")
+async def run(out: Output, text: str, agent: str | None, session: str | None, id: str | None) -> None:
+    """Give an agent one task, and print its answer. TEXT can be - for standard input."""
+    text = sys.stdin.read() if text == "-" else text
+    async with connect(out, "run") as call:
+        await _turn(out, call, agent=agent, text=text, session=session or _new_session(), id=id)
+
+
+@command("chat")
+@agent_option
+@session_option
+async def chat(out: Output, agent: str | None, session: str | None) -> None:
+    """Talk to an agent. End with Ctrl-D."""
+    session, keyboard = session or _new_session(), Threads()
+    async with connect(out, "run") as call:
+        out.say(f"Session {session}. End with Ctrl-D.")
+        while True:
+            if sys.stdin.isatty():
+                click.echo(styled("> ", "cyan"), nl=False, err=True)
+            if not (line := await keyboard.run(sys.stdin.readline)):
+                return
+            if line.strip():
+                await _turn(out, call, agent=agent, text=line.strip(), session=session)
+
+
+@command("feed")
+@click.argument("files", nargs=-1, required=True, type=click.Path(path_type=Path))
+@agent_option
+@click.option("--no-run", is_flag=True, help="Only take them in. `resume` or `serve` does the work.")
+async def feed(out: Output, files: list[Path], agent: str | None, no_run: bool) -> None:
+    """Take in mail (.eml) and JSON files, and work until nothing is left. A repeat does nothing."""
+    async with connect(out, "write" if no_run else "run") as call:
+        positions: dict[str, int] = {}
+        for done, path in enumerate(files):
+            out.progress(done, len(files))
+            try:
+                results = await call("feed", files=[read_upload(path)], agent=agent)
+            except BadInput as error:
+                results = [Fed(printable(str(path)), error=str(error))]
+            out.show(results)
+            positions |= {fed.session: fed.position for fed in results if fed.session}
+        ends: list[Result] = []
+        with out.working(lambda: f"{len(ends)} of {len(positions)} sessions have ended"):
+            for session, position in () if no_run else positions.items():
+                ends.append(await call("result", session=session, after=position))
+        for end in ends:
+            if not end.ok:
+                out.say(f"{end.session}: {end.status}. {end.reason}", "yellow")
+            out.ok &= end.status != "failed"
+
+
+@command("serve")
+@click.option("--port", default=DEFAULT_PORT, show_default=True, help="0 picks a free one.")
+@click.option("--host", default="127.0.0.1", show_default=True)
+async def serve(out: Output, port: int, host: str) -> None:
+    """Run the inputs, the agents and the HTTP API."""
+    from wakelog.adapters.http import server
+
+    def announce(url: str) -> None:
+        out.show({"url": url}) if out.json else out.say(f"Serving on {url}", "green")
+
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    with server.listen(host, port) as listener:
+        async with open_here(out, "serve") as kernel:
+            await server.serve(kernel, listener, announce)
+
+
+def _new_session() -> str:
+    return f"chat-{secrets.token_hex(4)}"
+
+
+async def _turn(out: Output, call: Connection, session: str, **arguments: str | None) -> None:
+    """On a terminal the text appears as it is written. A pipe gets only the answer."""
+    if out.json or not sys.stdout.isatty():
+        out.show(await call("run", session=session, **arguments))
+        return
+    written: list[str] = []
+
+    def write(piece: str) -> None:
+        written.append(piece)
+        click.echo(printable(piece), nl=False)
+
+    async with call.watching(session, write):
+        result: Result = await call("run", session=session, **arguments)
+        await asyncio.sleep(0)
+    if written:
+        click.echo()
+    if not (result.ok and result.text and "".join(written).endswith(result.text)):
+        out.show(result)
+
+
+@describe.register
+def _result(result: Result) -> str:
+    if result.ok:
+        return printable(result.text)
+    hint = f"See `wakelog log {result.session}`."
+    if result.status == "waiting":
+        hint = "See `wakelog pending`."
+    elif result.status != "refused":
+        hint += f" Go on with `wakelog retry {result.session}`."
+    lines = [
+        printable(result.text),
+        styled(f"{result.status}: {result.reason}", "yellow"),
+        styled(hint, dim=True),
+    ]
+    return "\n".join(filter(None, lines))
+
+
+@describe.register
+def _fed(fed: Fed) -> str:
+    if fed.error:
+        return f"{styled(fed.file)}: {styled(fed.error, 'red')}"
+    return styled(
+        f"{fed.file}: {'seen before, in' if fed.duplicate else 'taken into'} {fed.session}", dim=fed.duplicate
+    )

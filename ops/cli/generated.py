@@ -1,0 +1,99 @@
+"""A command for each operation, made from its signature."""
+
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from types import NoneType, UnionType
+from typing import Annotated, Any, Union, get_args, get_origin
+
+import click
+from pydantic import ValidationError
+
+from wakelog.adapters.operations.base import MAX_PAGE, Page, Upload
+from wakelog.adapters.operations.catalogue import Entry
+from wakelog.adapters.payloads import parse_json
+from wakelog.kernel.errors import BadInput, TooLarge
+from wakelog.kernel.tools import explain
+from wakelog.ops.cli.app import command, group
+from wakelog.ops.cli.connection import Connection, connect, entries
+from wakelog.ops.cli.output import Output
+
+MAX_FILE_BYTES = 64 * 1024 * 1024
+
+
+def add_generated_commands() -> None:
+    for entry in entries().values():
+        *parents, word = entry.operation.command.split() or [""]
+        if word and word not in group(parents).commands:
+            command(entry.operation.command)(_function_for(entry))
+
+
+def read_upload(path: str | Path) -> Upload:
+    try:
+        if Path(path).stat().st_size > MAX_FILE_BYTES:
+            raise TooLarge(f"{path} is over the limit of {MAX_FILE_BYTES:,} bytes.")
+        return Upload(str(path), Path(path).read_bytes())
+    except OSError as error:
+        raise BadInput(f"{path} cannot be read: {error.strerror}.") from error
+
+
+def checked(entry: Entry, options: dict[str, Any]) -> dict[str, Any]:
+    """The options that were given, as the operation's types."""
+    given = {name: value for name, value in options.items() if value is not None and value != ()}
+    try:
+        arguments = entry.arguments(**given)
+    except ValidationError as error:
+        raise BadInput(explain(error)) from None
+    return {name: getattr(arguments, name) for name in given}
+
+
+async def show_all(out: Output, call: Connection, entry: Entry, arguments: dict[str, Any]) -> None:
+    """Print the result. Without a limit, that is every page of it."""
+    paged = {"after", "limit"} <= {parameter.name for parameter in entry.parameters}
+    if every_page := paged and "limit" not in arguments:
+        arguments = arguments | {"limit": MAX_PAGE}
+    while True:
+        result = await call(entry.name, **arguments)
+        out.show(result, entry.operation.columns)
+        if not (every_page and isinstance(result, Page) and result.next):
+            return
+        arguments["after"] = result.next
+
+
+def _function_for(entry: Entry) -> Callable[..., Any]:
+    async def run(out: Output, **options: Any) -> None:
+        arguments = checked(entry, options)
+        async with connect(out, entry.operation.needs) as call:
+            await show_all(out, call, entry, arguments)
+
+    run.__doc__ = entry.help
+    for parameter in reversed(entry.parameters):
+        _declare(parameter)(run)
+    return run
+
+
+def _declare(parameter: inspect.Parameter) -> Callable[[Any], Any]:
+    kind = _bare(parameter.annotation)
+    many = get_origin(kind) in (list, tuple)
+    kind = _bare(get_args(kind)[0]) if many else kind
+    settings: dict[str, Any] = {"required": parameter.default is parameter.empty}
+    if kind is Upload:
+        settings["type"] = read_upload
+    elif get_origin(kind) is dict:
+        settings["type"] = lambda text: parse_json(text.encode(errors="replace"))
+    if parameter.kind is not parameter.KEYWORD_ONLY:
+        return click.argument(parameter.name, nargs=-1 if many else 1, **settings)
+    flag = parameter.name.replace("_", "-")
+    if kind is bool:
+        if parameter.default is False:
+            return click.option(f"--{flag}", is_flag=True)
+        return click.option(f"--{flag}/--no-{flag}", default=None, **settings)
+    metavar = {int: "N", float: "N", Upload: "FILE"}.get(kind, "JSON" if get_origin(kind) is dict else "TEXT")
+    return click.option(f"--{flag}", multiple=many, metavar=metavar, **settings)
+
+
+def _bare(kind: Any) -> Any:
+    """Without `Annotated` and `| None`."""
+    while get_origin(kind) in (Annotated, Union, UnionType):
+        kind = next(argument for argument in get_args(kind) if argument is not NoneType)
+    return kind
