@@ -14,7 +14,7 @@ COMMAND = [sys.executable, "-m", "wakelog.ops"]
 
 
 class Project:
-    """`cli("log", "s1")` gives the finished process; `cli.json(...)` its lines; `with cli.serve() as http`."""
+    """`cli("log")` gives the finished process, `cli.json(...)` its lines, `cli.serve()` a client."""
 
     def __init__(self, folder):
         self.folder = folder
