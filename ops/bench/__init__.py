@@ -1,0 +1,1 @@
+"""Benchmarks. Each module has `measure(folder, scale)`, which gives named figures."""
