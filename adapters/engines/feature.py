@@ -1,0 +1,4 @@
+"""The `[engines]` tables."""
+
+
+def install(host: Host) -> None: ...
