@@ -7,7 +7,7 @@ from wakelog.projections.search.dates import Period, named_periods
 from wakelog.projections.search.words import Word, analyse, stop_words
 
 MAX_QUERY_CHARS = 4000
-MAX_TERMS = 32
+MAX_TERMS = 24
 MAX_PERIODS = 4
 
 _ASKS_WHEN = re.compile(

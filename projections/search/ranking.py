@@ -16,10 +16,10 @@ if TYPE_CHECKING:
 GRAM_CHARS = 4
 
 WEIGHTS = {
-    "words": 1.0,  # BM25 over stems
+    "words": 0.5,  # BM25 over stems
     "coverage": 2.0,  # the share of the query that it holds
     "fragments": 2.0,  # shared runs of letters
-    "meaning": 3.0,  # closeness of vectors
+    "meaning": 2.5,  # closeness of vectors
     "answer": 2.5,  # it follows a relevant question
     "follow_up": 1.0,  # the message before the previous one is relevant
     "passage": 2.0,  # the query's words are in it or around it
