@@ -131,7 +131,7 @@ class Attempts:
     async def _insist(self, work: Work[Any]) -> Any:
         while True:
             try:
-                return await self._ledger.transact(work)
+                return await self._ledger.transact(work, alone=len(self.flights) == 1)
             except StorageError as error:
                 logger.error("%s Trying again.", error)
                 await asyncio.sleep(STORAGE_RETRY_S)

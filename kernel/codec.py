@@ -149,4 +149,8 @@ def _shape(kind: type[Event]) -> tuple[str, frozenset[str], tuple[tuple[str, Any
     fields = kind.model_fields
     topic = kind.type if kind.version == 1 else f"{kind.type}/{kind.version}"
     content = frozenset(name for name, field in fields.items() if "content" in field.metadata)
-    return topic, content, tuple((name, field.default) for name, field in fields.items())
+    return (
+        topic,
+        content,
+        tuple((name, field.get_default(call_default_factory=True)) for name, field in fields.items()),
+    )

@@ -7,7 +7,9 @@ If the commit fails, memory is put back as it was.
 import asyncio
 import logging
 import secrets
+from collections import deque
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from time import perf_counter
 from typing import Any, TypeVar
 
@@ -20,18 +22,28 @@ from wakelog.kernel.log import Log
 from wakelog.kernel.ports import Checkpoints, Clock, Row, Store
 from wakelog.kernel.session import Sessions
 from wakelog.kernel.storable import Storable
-from wakelog.kernel.transaction import Transaction
+from wakelog.kernel.transaction import START, Transaction
 
 T = TypeVar("T")
 Work = Callable[[Transaction], T]
 Listener = Callable[[list[Record[Any]]], None]
 
 CHECKPOINT_EVERY_EVENTS = 1000
+INLINE_GROUP = 32
+"""Small, so that the first of a crowd are already with their models while the last are committed."""
 MAX_GROUP = 500
 SLOW_COMMIT_S = 0.002
 """A hop to a thread costs a third of a fast commit, so only slow commits leave the event loop."""
 
 logger = logging.getLogger("wakelog")
+
+
+@dataclass(slots=True)
+class Group:
+    """The transactions of one commit, each with its caller's future and its result or error."""
+
+    tx: Transaction | None = None
+    members: list[tuple[asyncio.Future[Any], Any, Exception | None]] = field(default_factory=list)
 
 
 class Ledger:
@@ -51,17 +63,14 @@ class Ledger:
         """Told of each group of committed records, other workers' too. They must be quick."""
         self.follow_up: Callable[[Transaction, int], None] = lambda tx, done: None
         """Runs after each transaction's work, inside it, with the number of records from before."""
+        self.busy = False
         self._store = store
-        self._queue: list[tuple[Work[Any], asyncio.Future[Any]]] = []
-        self._writer: asyncio.Task[None] | None = None
+        self._queue: deque[tuple[Work[Any], asyncio.Future[Any]]] = deque()
+        self._slow_write: asyncio.Task[None] | None = None
         self._loaded = False
         self._behind = True
         self._closed = False
         self._commit_s = 0.0
-
-    @property
-    def busy(self) -> bool:
-        return self._writer is not None
 
     @property
     def queued(self) -> int:
@@ -72,75 +81,105 @@ class Ledger:
             await self.transact(_create_log)
         self.log.check_format()
 
-    def transact(self, work: Work[T]) -> asyncio.Future[T]:
-        """Run `work` in a transaction. The result, or what it raised, comes after the commit."""
+    def transact(self, work: Work[T], alone: bool = False) -> asyncio.Future[T]:
+        """Run `work` in a transaction. The result, or what it raised, comes after the commit.
+
+        A caller that knows it is `alone` saves the wait for others to join the group.
+        """
         if self._closed:
             raise StorageError("The kernel is closed.")
         loop = asyncio.get_running_loop()
         future: asyncio.Future[T] = loop.create_future()
         self._queue.append((work, future))
-        if self._writer is None:
-            self._writer = loop.create_task(self._write())
+        if not self.busy:
+            self.busy = True
+            self._write() if alone else loop.call_soon(self._write)
         return future
 
     async def close(self) -> None:
         self._closed = True
-        if self._writer:
-            await self._writer
+        while self.busy:
+            await asyncio.sleep(0.001)
         if self._loaded:
             self._checkpoint()
 
-    async def _write(self) -> None:
+    def _write(self) -> None:
+        if self._store.shared or self._commit_s >= SLOW_COMMIT_S:
+            self._slow_write = asyncio.create_task(self._write_off_the_loop())
+            return
+        group = Group()
         try:
-            while self._queue:
-                group, self._queue = self._queue[:MAX_GROUP], self._queue[MAX_GROUP:]
-                try:
-                    await (self._commit_in_turn(group) if self._store.shared else self._commit(group))
-                except Exception as error:
-                    for _, future in group:
-                        if not future.done():
-                            future.set_exception(error)
-                if self._queue:
-                    await asyncio.sleep(0)
+            self._append(self._fill(group, INLINE_GROUP))
+            self._acknowledge(group)
+        except Exception as error:
+            self._fail(group, error)
         finally:
-            self._writer = None
+            self._write_next()
 
-    async def _commit_in_turn(self, group: list[tuple[Work[Any], asyncio.Future[Any]]]) -> None:
-        await asyncio.to_thread(self._store.acquire)
+    async def _write_off_the_loop(self) -> None:
+        group = Group()
         try:
-            await self._commit(group)
+            await asyncio.to_thread(self._store.acquire)
+            try:
+                await asyncio.to_thread(self._append, self._fill(group, MAX_GROUP))
+            finally:
+                self._store.release()
+            self._acknowledge(group)
+        except Exception as error:
+            self._fail(group, error)
         finally:
-            self._store.release()
+            self._write_next()
 
-    async def _commit(self, group: list[tuple[Work[Any], asyncio.Future[Any]]]) -> None:
+    def _write_next(self) -> None:
+        self.busy = bool(self._queue)
+        if self.busy:
+            asyncio.get_running_loop().call_soon(self._write)
+
+    def _fill(self, group: Group, most: int) -> list[Row]:
         if self._behind or self._store.shared or not self.writable:
             self._catch_up()
-        tx = Transaction(self)
-        start = tx.savepoint()
-        results = [self._run(tx, work) for work, _ in group]
+        tx = group.tx = Transaction(self)
+        for _ in range(min(len(self._queue), most)):
+            work, future = self._queue.popleft()
+            group.members.append((future, *self._run(tx, work)))
+        return tx.rows
+
+    def _append(self, rows: list[Row]) -> None:
+        if not rows:
+            return
+        if not self.writable:
+            raise StorageError("This kernel was opened read-only.")
+        began = perf_counter()
+        self._store.append(rows)
+        # One outlier, such as a WAL checkpoint, does not make the disk a slow one.
+        self._commit_s += (min(perf_counter() - began, 2 * SLOW_COMMIT_S) - self._commit_s) / 8
+
+    def _acknowledge(self, group: Group) -> None:
+        tx, group.tx = group.tx, None
+        assert tx
         if tx.rows:
-            try:
-                if not self.writable:
-                    raise StorageError("This kernel was opened read-only.")
-                if self._commit_s < SLOW_COMMIT_S:
-                    self._append(tx.rows)
-                else:
-                    await asyncio.to_thread(self._append, tx.rows)
-            except BaseException:
-                # The rows may have landed all the same, so look at the store again before going on.
-                self._behind = True
-                tx.restore(start)
-                raise
             self.position, self.head = tx.position, codec.stored_hash(tx.rows[-1])
         self.folds.undo.clear()
         for callback in tx.callbacks:
             _guarded(callback)
         self._publish(tx.records)
-        for (_, future), (result, error) in zip(group, results, strict=True):
+        for future, result, error in group.members:
             if not future.done():
                 future.set_exception(error) if error else future.set_result(result)
         if self.position - self.folds.saved_at >= CHECKPOINT_EVERY_EVENTS:
             self._checkpoint()
+
+    def _fail(self, group: Group, error: Exception) -> None:
+        if group.tx:
+            group.tx.restore(START)
+        # The rows may have landed all the same, so look at the store again before going on.
+        self._behind = True
+        futures = [member[0] for member in group.members] or [future for _, future in self._queue]
+        if not group.members:
+            self._queue.clear()
+        for future in futures:
+            if not future.done():
+                future.set_exception(error)
 
     def _run(self, tx: Transaction, work: Work[Any]) -> tuple[Any, Exception | None]:
         savepoint = tx.savepoint()
@@ -153,11 +192,6 @@ class Ledger:
             tx.woken.clear()
             return None, error
         return result, None
-
-    def _append(self, rows: list[Row]) -> None:
-        began = perf_counter()
-        self._store.append(rows)
-        self._commit_s += (perf_counter() - began - self._commit_s) / 16
 
     def _catch_up(self) -> None:
         """Take in what was committed before this process started, or by others since."""

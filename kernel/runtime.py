@@ -17,7 +17,7 @@ from wakelog.kernel.attempts import Attempts, Flight
 from wakelog.kernel.budget import SPEND
 from wakelog.kernel.effects import BUSINESS_KEYS, REPEAT_GATE, UNSETTLED
 from wakelog.kernel.errors import StorageError
-from wakelog.kernel.events.base import Event, Record, Resuming, Waiting
+from wakelog.kernel.events.base import Event, Record
 from wakelog.kernel.events.gates import GateConsulted
 from wakelog.kernel.events.log import Faulted
 from wakelog.kernel.events.models import ModelRequested
@@ -159,8 +159,9 @@ class Runtime:
 
     def _committed(self, records: list[Record[Any]]) -> None:
         followed: dict[str, list[Record[Any]]] = {}
+        readers = self.ledger.folds.readers
         for record in records:
-            if self.running and isinstance(record.event, (Waiting, Resuming)):
+            if self.running and WAITS in readers(type(record.event)):
                 self._alarm.follow(record)
             if record.stream in self.followers:
                 followed.setdefault(record.stream, []).append(record)

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 V = TypeVar("V")
 E = TypeVar("E", bound=Event)
 Savepoint = tuple[int, int, int, int]
+START: Savepoint = (0, 0, 0, 0)
 
 
 class Transaction:

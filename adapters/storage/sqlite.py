@@ -20,6 +20,32 @@ from wakelog.kernel.ports import Row
 TRUNCATE_PATIENCE_S = 30
 
 
+class _OneConnection(SQLiteDatastore):
+    """There is one writer, so the pool's locks and its statement cache of one would only cost time."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path.as_uri(), originator_id_type="text")
+        self._lock = threading.Lock()
+        self._connection = sqlite3.connect(path, check_same_thread=False, isolation_level=None)
+        for pragma in ("journal_mode=WAL", "synchronous=FULL", "fullfsync=ON", "secure_delete=ON"):
+            self.pragma(pragma)
+        # A short WAL is soon overwritten instead of grown, and syncing an overwrite is cheaper.
+        self.pragma("wal_autocheckpoint=200")
+
+    @contextmanager
+    def transaction(self, *, commit: bool) -> Iterator[Any]:
+        with self._lock, self._connection:
+            yield self._connection.execute("BEGIN")
+
+    def pragma(self, pragma: str) -> Any:
+        with self._lock:
+            return self._connection.execute(f"PRAGMA {pragma}").fetchone()
+
+    def disconnect(self) -> None:
+        with self._lock:
+            self._connection.close()
+
+
 class SQLiteStore:
     shared = False
 
@@ -27,19 +53,11 @@ class SQLiteStore:
         """Whoever asks for `writable` must hold the data folder's lock."""
         self.path = path.resolve()
         self._lock = threading.Lock()
-        self._datastore: SQLiteDatastore | None = None
+        self._datastore: _OneConnection | None = None
         with self._errors():
             if writable:
-                self._datastore = SQLiteDatastore(
-                    self.path.as_uri(),
-                    pool_size=1,
-                    max_overflow=0,
-                    pool_timeout=60,
-                    originator_id_type="text",
-                )
+                self._datastore = _OneConnection(self.path)
                 self._recorder = SQLiteApplicationRecorder(self._datastore)
-                for pragma in ("synchronous=FULL", "fullfsync=ON", "secure_delete=ON"):
-                    self._pragma(pragma)
                 self._recorder.create_table()
             self._reader = sqlite3.connect(
                 f"{self.path.as_uri()}?mode=ro", uri=True, check_same_thread=False, isolation_level=None
@@ -68,7 +86,7 @@ class SQLiteStore:
                 cursor.executemany(update, [(state, position) for _, position, _, state in rows])
             deadline = time.monotonic() + TRUNCATE_PATIENCE_S
             # While anyone reads, this reports "busy" and the old bytes stay in the WAL.
-            while self._pragma("wal_checkpoint(TRUNCATE)")[0]:
+            while self._datastore.pragma("wal_checkpoint(TRUNCATE)")[0]:
                 if time.monotonic() > deadline:
                     raise StorageError(f"Another process keeps reading {self.path}, so old text is left.")
 
@@ -92,7 +110,7 @@ class SQLiteStore:
         with self._lock:
             self._reader.close()
         if self._datastore:
-            self._datastore.close()
+            self._datastore.disconnect()
 
     def _select(self, query: str, *values: Any) -> list[Any]:
         """Plain tuples on a connection of its own: reading never waits for a commit."""
@@ -101,11 +119,6 @@ class SQLiteStore:
                 return self._reader.execute(query, values).fetchall()
         except sqlite3.Error as error:
             raise StorageError(f"The log {self.path} could not be read: {error}.") from error
-
-    def _pragma(self, pragma: str) -> Any:
-        assert self._datastore
-        with self._datastore.get_connection(commit=True) as connection, connection.cursor() as cursor:
-            return cursor.execute(f"PRAGMA {pragma}").fetchone()
 
     @contextmanager
     def _errors(self) -> Iterator[None]:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from pydantic import Field
+
 from wakelog.kernel.events.base import Content, Intent, Json, Marked, Outcome, Waiting
 
 
@@ -16,7 +18,7 @@ class ModelRequested(Intent):
     """The budgets charged besides the overall one."""
     digest: Content[str] = ""
     """The running hash of a step's request."""
-    request: Content[Json] = {}
+    request: Content[Json] = Field(default_factory=dict)
     """A side request, whole."""
 
 
@@ -51,7 +53,7 @@ class ModelResponded(ModelOutcome, Marked):
     text: Content[str] = ""
     calls: Content[tuple[CallText, ...]] = ()
     """One for each of `tools`."""
-    extra: Content[Json] = {}
+    extra: Content[Json] = Field(default_factory=dict)
 
 
 class ModelFailed(ModelOutcome, Waiting):

@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from pydantic import Field
+
 from wakelog.kernel.events.base import Content, Intent, Json, Marked, Outcome, Subject, Waiting
 
 Effect = Literal["read", "idempotent", "once"]
@@ -14,7 +16,7 @@ class JobRequested(Subject):
     tool: str
     blocking: bool = False
     """The session's next step waits for it."""
-    arguments: Content[Json] = {}
+    arguments: Content[Json] = Field(default_factory=dict)
 
 
 class ToolStarted(Intent):
@@ -28,7 +30,7 @@ class ToolStarted(Intent):
     """The gates that it passed."""
     approval: int = 0
     """The position of the decision that allowed it."""
-    arguments: Content[Json] = {}
+    arguments: Content[Json] = Field(default_factory=dict)
 
 
 class ToolFinished(Outcome, Marked):
@@ -61,7 +63,7 @@ class ToolUnknown(Outcome):
     tool: str
     fingerprint: str = ""
     business_key: str = ""
-    arguments: Content[Json] = {}
+    arguments: Content[Json] = Field(default_factory=dict)
     result: Content[str] = ""
 
 

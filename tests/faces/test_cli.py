@@ -1,0 +1,88 @@
+"""The command line, as real processes against the loopback provider."""
+
+import json
+
+import pytest
+
+from tests.support.provider import Answer
+
+AGENT = '[agents.lead]\nmodel = "main"\ntools = ["shop:refund"]\n'
+SHOP = '''
+import wakelog
+
+@wakelog.tool(risk="red")
+def refund(order: int) -> str:
+    """Refund an order."""
+    return f"refunded {order}"
+'''
+
+
+@pytest.fixture
+def shop(cli, provider):
+    cli.write("wakelog.toml", provider.toml("main") + "\n" + AGENT)
+    cli.write("shop.py", SHOP)
+    return cli
+
+
+def test_from_init_to_a_first_answer_takes_one_variable(cli, provider):
+    assert "ANTHROPIC_API_KEY" in cli("init").stderr
+    cli("init", code=2)
+    cli.env["ANTHROPIC_API_BASE"] = provider.settings("anthropic")["api_base"]
+    [failed] = cli.json("run", "Hello", code=1)
+    assert "ANTHROPIC_API_KEY" in failed["reason"]
+    cli.env["ANTHROPIC_API_KEY"] = "a-test-key-for-loopback"
+    provider.play("Hello to you.")
+    assert cli("retry", failed["session"]).stdout == "Hello to you.\n"
+
+
+def test_a_conversation_can_be_listed_read_replayed_and_verified(shop, provider):
+    provider.play("\x1b[2Jone [bold]", "two")
+    assert shop("chat", "--session", "s", input="first\n\nsecond\n").stdout == "\ufffd[2Jone [bold]\ntwo\n"
+    assert [(row["session"], row["steps"]) for row in shop.json("sessions", "--status", "done")] == [("s", 2)]
+    first, _ = shop.json("log", "s", "--type", "model.requested")
+    [request] = shop.json("context", "s", "--at", first["position"])
+    assert (request["messages"][-1]["content"], request["verified"]) == ("first", True)
+    assert "message.received" in shop("log").stdout
+    assert "identical" in shop("replay").stdout
+    assert "sound" in shop("verify").stdout
+    assert "no session 'nope'" in shop("log", "nope", code=2).stderr
+
+
+def test_fed_files_wait_for_resume_and_a_bad_one_holds_up_nothing(shop, provider):
+    shop.write("a.json", '{"order": 7}')
+    shop.write("SAME.JSON", '\ufeff{\r\n "order": 7\r\n}\r\n')
+    shop.write("bad.json", '{"order": ')
+    fed = shop.json("feed", "bad.json", "a.json", "SAME.JSON", "missing.json", "--no-run", code=1)
+    assert [(bool(row["error"]), row["duplicate"]) for row in fed] == [(1, 0), (0, 0), (0, 1), (1, 0)]
+    assert provider.requests == []
+    shop("resume")
+    assert len(provider.requests) == 1
+
+
+def test_writes_go_through_a_running_server_and_reads_work_beside_it(shop, provider):
+    provider.play(Answer(calls=[("refund", {"order": 7})]), "Refunded.")
+    with shop.serve() as http, shop.start("log", "-f", "--type", "run.finished", "--json") as follower:
+        try:
+            [waiting] = shop.json("run", "Refund order 7.", "--session", "../odd name", code=1)
+            assert waiting["status"] == "waiting"
+            shop("approve", waiting["position"])
+            assert json.loads(follower.stdout.readline())["data"]["text"] == "Refunded."
+            assert "already decided" in shop("deny", waiting["position"], code=2).stderr
+            assert "no failed" in shop("retry", "../odd name", code=2).stderr
+            assert http.get("/v1/sessions").json()["items"][0]["status"] == "done"
+        finally:
+            follower.kill()
+    assert (shop.folder / ".wakelog" / "token").stat().st_mode & 0o077 == 0
+
+
+def test_every_sample_is_handled_once_and_replays(shop, provider, samples):
+    files = [*samples.glob("mail/*.eml"), *samples.glob("webhooks/*/*.json")]
+    fed = shop.json("feed", *files)
+    assert {row["file"] for row in fed} == set(map(str, files))
+    assert len(shop.json("log", "--type", "mail.received")) == 63
+    sessions = [row for row in shop.json("sessions") if row["kind"] == "agent"]
+    assert {row["status"] for row in sessions} == {"done"}
+    assert all(replay["identical"] for replay in shop.json("replay"))
+    before = shop.json("verify"), len(provider.requests)
+    assert all(row["duplicate"] for row in shop.json("feed", *files))
+    assert (shop.json("verify"), len(provider.requests)) == before

@@ -1,0 +1,119 @@
+"""What every store must do."""
+
+import asyncio
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+import wakelog
+from tests.support.scripts import lead, logged, playing
+from wakelog.adapters.storage.memory import MemoryStore
+from wakelog.adapters.storage.postgres import PostgresStore
+from wakelog.adapters.storage.sqlite import SQLiteStore
+from wakelog.kernel.errors import StorageError
+from wakelog.kernel.ports import END
+from wakelog.testing import call
+
+
+@pytest.fixture(params=["memory", "sqlite", "postgres"])
+def store(request, tmp_path):
+    stores = {
+        "memory": MemoryStore,
+        "sqlite": lambda: SQLiteStore(tmp_path / "odd ?#% name.db"),
+        "postgres": lambda: PostgresStore(request.getfixturevalue("postgres_url")),
+    }
+    with closing(stores[request.param]()) as opened:
+        yield opened
+
+
+def rows(*positions):
+    return [("odd" if n % 2 else "év'en", n, "custom", b"\0\xff%d" % n) for n in positions]
+
+
+def test_rows_come_back_by_position_and_by_stream(store):
+    assert (store.last_position(), store.read(0, 10)) == (0, [])
+    store.append(rows(1, 2, 3))
+    store.append(rows(4, 5, 6))
+    assert store.last_position() == 6
+    assert store.read(2, 3) == rows(3, 4, 5)
+    assert store.read_stream("év'en", 2, END, 10) == rows(4, 6)
+    assert store.read_stream("odd", 0, 3, 10) == rows(1, 3)
+    assert store.read_stream("odd", 0, END, 1) == rows(1)
+
+
+@pytest.mark.parametrize("positions", [(2, 3), (4,), (1,)])
+def test_rows_that_do_not_follow_the_last_are_refused_whole(store, positions):
+    store.append(rows(1, 2))
+    with pytest.raises(StorageError):
+        store.append(rows(*positions))
+    store.append(rows(3))
+    assert store.read(0, 10) == rows(1, 2, 3)
+
+
+def test_overwriting_changes_only_the_state(store):
+    store.append(rows(1, 2, 3))
+    store.overwrite([blank := ("év'en", 2, "custom", b"blank")])
+    assert store.read(0, 10) == [*rows(1), blank, *rows(3)]
+
+
+async def test_an_agent_runs_on_it_and_goes_on_after_a_restart(store, open_kernel):
+    def echo(text: str) -> str:
+        return text
+
+    model = playing(call("echo", text="a\0b"))
+    for _ in range(2):
+        async with open_kernel(lead(model, echo), store=store) as kernel:
+            assert (await kernel.run("lead", "nul \0", session="s")).ok
+    assert model.requests[2].messages[: len(model.requests[1].messages)] == model.requests[1].messages
+
+
+async def test_two_writers_on_postgres_share_one_chain_and_take_each_input_once(postgres_url, tmp_path):
+    def writer(name):
+        config = {"store": {"url": postgres_url}}
+        return wakelog.open(tmp_path / name, agents=[lead(playing())], config=config, mode="write")
+
+    async with writer("a") as a, writer("b") as b:
+        sends = (
+            kernel.submit("lead", f"n{n}", id=str(n), session=f"s{n % 7}")
+            for n in range(300)
+            for kernel in (a, b)
+        )
+
+        async def spread(index, send):
+            await asyncio.sleep(index // 2 * 0.001)
+            return await send
+
+        receipts = await asyncio.gather(*(spread(index, send) for index, send in enumerate(sends)))
+        assert sum(not receipt.duplicate for receipt in receipts) == 300
+        assert len(await logged(b, "message.received")) == 300
+        assert await a.verify() == await b.verify()
+        assert (await a.verify()).ok
+
+
+def test_a_postgres_writer_that_lost_its_turn_is_fenced_by_the_position(postgres_url, monkeypatch):
+    with closing(PostgresStore(postgres_url)) as stale, closing(PostgresStore(postgres_url)) as other:
+        monkeypatch.setattr(stale, "last_position", lambda: 0)
+        other.append(rows(1))
+        with pytest.raises(StorageError):
+            stale.append([("another stream", 1, "custom", b""), *rows(2)])
+        assert other.read(0, 10) == rows(1)
+
+
+def test_sqlite_syncs_every_commit(tmp_path):
+    with closing(SQLiteStore(tmp_path / "log.db")) as store:
+        assert store._datastore.pragma("synchronous") == (2,)
+    with closing(sqlite3.connect(tmp_path / "log.db")) as db:
+        assert db.execute("PRAGMA journal_mode").fetchone() == ("wal",)
+
+
+async def test_a_second_writer_is_told_who_holds_the_log_and_a_reader_is_welcome(tmp_path):
+    async with wakelog.open(tmp_path, agents=[lead(playing())]) as kernel:
+        await kernel.run("lead", "go", session="s")
+        with pytest.raises(wakelog.Locked, match=r"process \d+"):
+            async with wakelog.open(tmp_path):
+                pass
+        async with wakelog.open(tmp_path, mode="read") as reader:
+            assert (await reader.sessions())[0].status == "done"
+            with pytest.raises(StorageError, match="read-only"):
+                await reader.cancel("s")
