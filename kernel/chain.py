@@ -38,8 +38,6 @@ def verify(log: Log, head: str = "", progress: Callable[[int], None] = lambda _:
         _, position, topic, state = row
         if position != count + 1:
             return bad(count + 1, "is missing")
-        if not isinstance(state, bytes):
-            return bad(position, "was altered")
         previous, blank = codec.true_hash(row, previous)
         if previous != state[:32]:
             return bad(position, "was altered or moved")

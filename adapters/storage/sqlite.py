@@ -19,6 +19,11 @@ from wakelog.kernel.ports import Row
 
 TRUNCATE_PATIENCE_S = 30
 
+# With the casts, a row that was tampered with still comes back in a shape that `verify` can judge.
+_SELECT = (
+    "SELECT originator_id, originator_version, topic, CAST(IFNULL(state, '') AS BLOB) FROM stored_events"
+)
+
 
 class _OneConnection(SQLiteDatastore):
     """There is one writer, so the pool's locks and its statement cache of one would only cost time."""
@@ -91,13 +96,11 @@ class SQLiteStore:
                     raise StorageError(f"Another process keeps reading {self.path}, so old text is left.")
 
     def read(self, after: int, limit: int) -> list[Row]:
-        return self._select(
-            "SELECT * FROM stored_events WHERE rowid > ? ORDER BY rowid LIMIT ?", after, limit
-        )
+        return self._select(f"{_SELECT} WHERE rowid > ? ORDER BY rowid LIMIT ?", after, limit)
 
     def read_stream(self, stream: str, after: int, upto: int, limit: int) -> list[Row]:
         query = (
-            "SELECT * FROM stored_events WHERE originator_id = ? AND originator_version > ? "
+            f"{_SELECT} WHERE originator_id = ? AND originator_version > ? "
             "AND originator_version <= ? ORDER BY originator_version LIMIT ?"
         )
         return self._select(query, stream, after, upto, limit)
