@@ -1,4 +1,114 @@
-from wakelog.adapters.operations.base import Operations
+"""Seeing, setting and trying timers."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from wakelog.adapters.operations.base import Operations, operation
+from wakelog.adapters.timers.firing import is_busy, start
+from wakelog.adapters.timers.state import Timer
+from wakelog.adapters.timers.timetable import Timetable, first_due, next_due, progress_of, stream_of
+from wakelog.adapters.timers.tools import new_timer
+from wakelog.kernel.errors import BadInput, Conflict
+from wakelog.kernel.events.base import moment
+from wakelog.kernel.events.timers import Report, TimerCancelled
+from wakelog.kernel.transaction import Transaction
 
 
-class Timers(Operations): ...
+@dataclass(frozen=True)
+class TimerSummary:
+    name: str
+    agent: str
+    schedule: str
+    next: datetime | None
+    last: datetime | None
+    """When its latest firing was due."""
+    conclusion: str
+    """What that came to: nothing, finding, same or broken. Empty if it has not ended."""
+    session: str
+    """The latest firing's."""
+    set_by: str
+    """The config, the owner or a session."""
+    report: Report
+    prompt: str
+
+
+class Timers(Operations):
+    @operation("POST /v1/timers", "timers add", "write")
+    async def add(
+        self,
+        prompt: str,
+        *,
+        after: str = "",
+        at: str = "",
+        every: str = "",
+        cron: str = "",
+        timezone: str = "UTC",
+        agent: str | None = None,
+        report: Report = "always",
+    ) -> TimerSummary:
+        """Set a timer, with one of: after (90m), at (2027-03-01 09:00), every (2h), cron (0 9 * * 1-5)."""
+
+        def add(tx: Transaction) -> TimerSummary:
+            spec = new_timer(tx, self.host.agent_name(agent), prompt, after, at, every, cron, timezone)
+            owners = {"owner": True, "authenticated": True, "asker": "owner", "report": report}
+            tx.append(stream_of(spec.timer), spec.model_copy(update=owners))
+            return _summary(tx, self._timetable.get(tx, spec.timer))
+
+        return await self.host.runtime.transact(add)
+
+    @operation("POST /v1/timers/{name}/cancel", "timers cancel", "write")
+    async def cancel(self, name: str) -> None:
+        """Cancel a timer that you or an agent set."""
+
+        def cancel(tx: Transaction) -> None:
+            if not self._timetable.get(tx, name).position:
+                raise BadInput(f"The timer {name!r} is in the config. Remove [timers.{name}] there.")
+            tx.append(stream_of(name), TimerCancelled(timer=name))
+
+        await self.host.runtime.transact(cancel)
+
+    @operation("POST /v1/timers/{name}/fire", "timers fire", "run")
+    async def fire(self, name: str) -> TimerSummary:
+        """Fire a timer now, besides its schedule."""
+
+        def fire(tx: Transaction) -> TimerSummary:
+            if is_busy(tx, timer := self._timetable.get(tx, name)):
+                raise Conflict(f"Its last firing, {progress_of(tx, name).session}, has not ended.")
+            start(tx, timer, tx.now)
+            return _summary(tx, timer)
+
+        return await self.host.runtime.transact(fire)
+
+    @operation(
+        "GET /v1/timers", "timers list", "read", ("name", "agent", "schedule", "next", "conclusion", "prompt")
+    )
+    async def list(self) -> list[TimerSummary]:
+        """List the config's timers, and those that were set and have yet to fire."""
+        timetable = self._timetable
+        return await self.host.runtime.transact(
+            lambda tx: [_summary(tx, timer) for timer in (*timetable.configured.values(), *timetable.pending(tx))]
+        )
+
+    @property
+    def _timetable(self) -> Timetable:
+        timetable: Timetable = self.host.parts[Timetable]
+        return timetable
+
+
+def _summary(tx: Transaction, timer: Timer) -> TimerSummary:
+    progress = progress_of(tx, timer.name)
+    # Until a server has seen a new or changed config, this is what it would arm.
+    armed = next_due(tx, timer.name) if progress.schedule == str(timer.schedule) else None
+    due = armed or first_due(tx, timer)
+    return TimerSummary(
+        name=timer.name,
+        agent=timer.spec.agent,
+        schedule=str(timer.schedule),
+        next=moment(due) if due else None,
+        last=moment(progress.due) if progress.due else None,
+        conclusion=progress.conclusion,
+        session=progress.session,
+        set_by=timer.set_in or ("owner" if timer.position else "config"),
+        report=timer.spec.report,
+        prompt=timer.spec.prompt,
+    )

@@ -1,0 +1,87 @@
+"""Which timers exist, and keeping exactly one wait open for each that has an occurrence to come."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from wakelog.adapters.timers.state import PROGRESS, SET, SET_TIMERS, Progress, Timer
+from wakelog.kernel.errors import NotFound, nearest
+from wakelog.kernel.events.base import Record, WaitEnded
+from wakelog.kernel.events.timers import TimerArmed
+from wakelog.kernel.transaction import Transaction
+from wakelog.kernel.waits import WAITS, open_wait
+
+_KEY = "timer:"
+
+
+def stream_of(name: str) -> str:
+    return f"${_KEY}{name}"
+
+
+def progress_of(tx: Transaction, name: str) -> Progress:
+    return tx.get(PROGRESS, name) or Progress()
+
+
+def next_due(tx: Transaction, name: str) -> int | None:
+    wait = open_wait(tx, stream_of(name), _KEY + name)
+    return wait.deadline if wait else None
+
+
+def arm(tx: Transaction, timer: Timer, due: int | None) -> None:
+    if due is not None:
+        armed = TimerArmed(key=_KEY + timer.name, deadline=due, timer=timer.name, schedule=str(timer.schedule))
+        tx.append(stream_of(timer.name), armed)
+
+
+def first_due(tx: Transaction, timer: Timer) -> int | None:
+    """A one-off whose time has gone by is still owed. The clock may have been set back."""
+    passed = progress_of(tx, timer.name).passed
+    return timer.schedule.next_after(passed if timer.spec.once_at else max(passed, tx.now), tx.now)
+
+
+class Timetable:
+    def __init__(self, configured: dict[str, Timer]) -> None:
+        self.configured = configured
+
+    def find(self, tx: Transaction, name: str) -> Timer | None:
+        if (position := tx.get(SET_TIMERS, name)) is None:
+            return self.configured.get(name)
+        record = tx.record(position)
+        return None if record.erased else Timer(record.event, position, record.session or "")
+
+    def get(self, tx: Transaction, name: str) -> Timer:
+        if (timer := self.find(tx, name)) is None:
+            known = [*self.configured, *(each.name for each in self.pending(tx))]
+            raise NotFound(f"There is no timer {name!r}. {nearest(name, known)}")
+        return timer
+
+    def pending(self, tx: Transaction) -> list[Timer]:
+        """The timers that were set and have yet to fire, or to fire again. Oldest first."""
+        timers = filter(None, (self.find(tx, name) for name in _armed(tx, SET)))
+        return sorted(timers, key=lambda timer: timer.position)
+
+    def follow(self, tx: Transaction, record: Record[Any]) -> None:
+        """A reaction to a timer being set or cancelled."""
+        self._align(tx, record.event.timer)
+
+    def align_set(self, tx: Transaction, record: Record[Any]) -> None:
+        """A reaction to a rollback."""
+        for name in sorted({*_armed(tx, SET), *(name for name, _ in tx.items(SET_TIMERS))}):
+            self._align(tx, name)
+
+    def align_configured(self, tx: Transaction) -> None:
+        for name in sorted({*_armed(tx), *self.configured}):
+            if not name.startswith(SET):
+                self._align(tx, name)
+
+    def _align(self, tx: Transaction, name: str) -> None:
+        timer = self.find(tx, name)
+        if next_due(tx, name) is not None:
+            if timer and str(timer.schedule) == progress_of(tx, name).schedule:
+                return
+            tx.append(stream_of(name), WaitEnded(key=_KEY + name, why="changed" if timer else "removed"))
+        if timer:
+            arm(tx, timer, first_due(tx, timer))
+
+
+def _armed(tx: Transaction, prefix: str = "") -> Iterator[str]:
+    return (wait.key.removeprefix(_KEY) for _, wait in tx.items(WAITS, _KEY + prefix))
