@@ -1,5 +1,6 @@
 """Seeing, setting and trying timers."""
 
+import builtins
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -82,11 +83,13 @@ class Timers(Operations):
     @operation(
         "GET /v1/timers", "timers list", "read", ("name", "agent", "schedule", "next", "conclusion", "prompt")
     )
-    async def list(self) -> list[TimerSummary]:
+    async def list(self) -> builtins.list[TimerSummary]:
         """List the config's timers, and those that were set and have yet to fire."""
         timetable = self._timetable
         return await self.host.runtime.transact(
-            lambda tx: [_summary(tx, timer) for timer in (*timetable.configured.values(), *timetable.pending(tx))]
+            lambda tx: [
+                _summary(tx, timer) for timer in (*timetable.configured.values(), *timetable.pending(tx))
+            ]
         )
 
     @property

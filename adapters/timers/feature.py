@@ -89,7 +89,9 @@ async def _check(host: Host, timetable: Timetable, tables: dict[str, TimerSettin
         if progress and progress.finding == "broken":
             mend = f"See `wakelog log {progress.session}`, then try `wakelog timers fire {timer.name}`."
             return Finding(f"timer {timer.name}", False, "Its last firing failed.", mend)
-        return Finding(f"timer {timer.name}", True, f"Next at {timer.schedule.show(due)}." if due else "Spent.")
+        return Finding(
+            f"timer {timer.name}", True, f"Next at {timer.schedule.show(due)}." if due else "Spent."
+        )
 
     found = await host.runtime.transact(lambda tx: [look(tx, t) for t in timetable.configured.values()])
     for index, (name, settings) in enumerate(tables.items()):

@@ -157,7 +157,7 @@ def _fire(
         # An owner's `text` is taken for their own words, and an outsider may have had a hand in these.
         text="" if spec.untrusted else spec.prompt,
         prompt="\n".join([noted("timer", "\n".join(remarks)), task]) if wakes else "",
-        sources=tuple(filter(None, (timer.position, check and check.position, last and last.position))),
+        sources=tuple(each.position for each in (timer, check, last) if each and each.position),
     )
     tx.append(session, fired)
 
@@ -171,7 +171,10 @@ def _last_finding(tx: Transaction, timer: Timer) -> Record[TimerConcluded] | Non
 def _gives_both_marks(tx: Transaction, timer: Timer, name: str, last: Record[TimerConcluded]) -> bool:
     """Showing it before the work would make every external call wait for a person."""
     session = tx.session(name)
-    untrusted, sensitive = timer.spec.untrusted or session.untrusted, timer.spec.sensitive or session.sensitive
+    untrusted, sensitive = (
+        timer.spec.untrusted or session.untrusted,
+        timer.spec.sensitive or session.sensitive,
+    )
     after = (untrusted or last.event.untrusted) and (sensitive or last.event.sensitive)
     return after and not (untrusted and sensitive)
 

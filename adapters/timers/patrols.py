@@ -25,7 +25,9 @@ def patrol_job(host: Host, name: str, settings: TimerSettings) -> Tool:
     async def query() -> str:
         return await host.views.query(partial(rows_as_text, settings.query))
 
-    given = host.load(settings.check) if settings.check and isinstance(settings.check, str) else settings.check
+    given = (
+        host.load(settings.check) if settings.check and isinstance(settings.check, str) else settings.check
+    )
     # The projections hold outsiders' words and private notes alike.
     check = given if isinstance(given, Tool) else tool(given or query, name=name, sensitive=not given)
     if required := check.parameters.get("required"):
@@ -51,14 +53,18 @@ def rows_as_text(query: str, connection: Connection) -> str:
     """One line for each row. The query can only read."""
     database, deadline = connection.connection.driver_connection, time.monotonic() + MAX_QUERY_S
     assert isinstance(database, sqlite3.Connection)
-    database.set_authorizer(lambda action, *_: sqlite3.SQLITE_OK if action in _READING else sqlite3.SQLITE_DENY)
+    database.set_authorizer(
+        lambda action, *_: sqlite3.SQLITE_OK if action in _READING else sqlite3.SQLITE_DENY
+    )
     database.set_progress_handler(lambda: time.monotonic() > deadline, 10_000)
     cursor = database.cursor()
     try:
         rows = cursor.execute(query).fetchmany(MAX_ROWS + 1)
         names = [column[0] for column in cursor.description or ()]
     except sqlite3.Error as error:
-        raise ToolError(f"The query failed: {error}. It must be one SELECT of under {MAX_QUERY_S} s.") from None
+        raise ToolError(
+            f"The query failed: {error}. It must be one SELECT of under {MAX_QUERY_S} s."
+        ) from None
     finally:
         cursor.close()
         database.set_authorizer(None)

@@ -16,7 +16,8 @@ MAX_DURATION_MS = 3660 * 86_400_000
 
 _UNIT_MS = {"w": 604_800_000, "d": 86_400_000, "h": 3_600_000, "m": 60_000, "s": 1000}
 _AMOUNT = re.compile(
-    r"(\d{1,9}(?:\.\d{1,3})?) *(w(?:eeks?)?|d(?:ays?)?|h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?) *"
+    r"(\d{1,9}(?:\.\d{1,3})?) *"
+    r"(w(?:eeks?)?|d(?:ays?)?|h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?) *"
 )
 _CRON_NAMES = {
     "@hourly": "0 * * * *",

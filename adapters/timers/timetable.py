@@ -28,7 +28,9 @@ def next_due(tx: Transaction, name: str) -> int | None:
 
 def arm(tx: Transaction, timer: Timer, due: int | None) -> None:
     if due is not None:
-        armed = TimerArmed(key=_KEY + timer.name, deadline=due, timer=timer.name, schedule=str(timer.schedule))
+        armed = TimerArmed(
+            key=_KEY + timer.name, deadline=due, timer=timer.name, schedule=str(timer.schedule)
+        )
         tx.append(stream_of(timer.name), armed)
 
 

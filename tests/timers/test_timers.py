@@ -235,7 +235,11 @@ async def test_firing_by_hand_leaves_the_schedule_alone(open_kernel, clock):
 
 @pytest.mark.parametrize(
     ("settings", "cause"),
-    [({"agent": "leed"}, "Did you mean 'lead'"), ({"prompt": " "}, "something to do"), ({"every": 30}, "30m")],
+    [
+        ({"agent": "leed"}, "Did you mean 'lead'"),
+        ({"prompt": " "}, "something to do"),
+        ({"every": 30}, "30m"),
+    ],
 )
 async def test_a_wrong_timer_is_an_error_at_start(open_kernel, settings, cause):
     with pytest.raises(wakelog.ConfigError, match=cause):
