@@ -1,0 +1,151 @@
+"""The workspace folder on disk. Every method blocks.
+
+A path is resolved once, and then opened folder by folder without following links. So a link that an
+outside process swaps in meanwhile leads nowhere.
+"""
+
+import os
+import secrets
+import stat
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path, PurePosixPath
+
+from wakelog.kernel.errors import BadInput, ConfigError, TooLarge
+
+PUBLIC = "public"
+MAX_PATH_CHARS = 1000
+_PARTIAL = ".wakelog-partial-"
+
+
+def is_public(path: str) -> bool:
+    return path.startswith(f"{PUBLIC}/")
+
+
+class Disk:
+    def __init__(self, root: Path, forbidden: Sequence[Path], max_file_bytes: int) -> None:
+        self.root = root.resolve()
+        self.max_file_bytes = max_file_bytes
+        self._forbidden = forbidden
+
+    def check_root(self) -> None:
+        for path in self._forbidden:
+            if path.is_relative_to(self.root):
+                raise ConfigError(
+                    f"The workspace {self.root} holds {path.name}. Give it a folder of its own."
+                )
+
+    def locate(self, given: str) -> str:
+        """The one name, relative to the workspace, of what `given` leads to. The top is "."."""
+        self.check_root()
+        if len(given) > MAX_PATH_CHARS or not given.isprintable():
+            raise BadInput(f"A path is at most {MAX_PATH_CHARS} printable characters.")
+        real = Path(os.path.realpath(self.root / given))
+        if not real.is_relative_to(self.root):
+            raise BadInput(
+                f"{given} is outside the workspace. Give a path inside it, such as notes/today.md."
+            )
+        return real.relative_to(self.root).as_posix()
+
+    def walk(self, path: str = ".") -> Iterator[tuple[str, os.stat_result]]:
+        """The regular files at or under a path, in order. Links are not followed."""
+        with suppress(OSError):
+            if stat.S_ISREG((status := (self.root / path).lstat()).st_mode):
+                yield path, status
+                return
+        pending = [path]
+        while pending:
+            folder, inner = PurePosixPath(pending.pop()), []
+            with suppress(OSError), self._opened(folder) as handle:
+                for name in sorted(os.listdir(handle)):  # noqa: PTH208
+                    with suppress(FileNotFoundError):
+                        status = os.lstat(name, dir_fd=handle)
+                        if stat.S_ISDIR(status.st_mode):
+                            inner.append(str(folder / name))
+                        elif stat.S_ISREG(status.st_mode) and not name.startswith(_PARTIAL):
+                            yield str(folder / name), status
+            pending += reversed(inner)
+
+    def read(self, path: str) -> tuple[bytes, int] | None:
+        """A file's content and mode. None if there is none."""
+        where = PurePosixPath(path)
+        with _errors(path), suppress(FileNotFoundError), self._opened(where.parent) as folder:
+            status = os.lstat(where.name or ".", dir_fd=folder)
+            self._check(path, status)
+            handle = os.open(where.name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+            with os.fdopen(handle, "rb") as file:
+                self._check(path, os.fstat(handle))
+                return file.read(), stat.S_IMODE(status.st_mode) & 0o777
+        return None
+
+    def write(self, path: str, data: bytes, mode: int = 0) -> None:
+        """All or nothing, and synced."""
+        where, partial = PurePosixPath(path), _PARTIAL + secrets.token_hex(8)
+        with _errors(path), self._opened(where.parent, create=True) as folder:
+            try:
+                handle = os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=folder)
+                with os.fdopen(handle, "wb") as file:
+                    if mode:
+                        os.fchmod(handle, mode)
+                    file.write(data)
+                    file.flush()
+                    os.fsync(handle)
+                os.replace(partial, where.name, src_dir_fd=folder, dst_dir_fd=folder)
+                os.fsync(folder)
+            finally:
+                with suppress(FileNotFoundError):
+                    os.unlink(partial, dir_fd=folder)
+
+    def remove(self, path: str) -> None:
+        """Folders that this leaves empty go too, apart from the public one."""
+        where = PurePosixPath(path)
+        with _errors(path), suppress(FileNotFoundError), self._opened(where.parent) as folder:
+            os.unlink(where.name, dir_fd=folder)
+            os.fsync(folder)
+        with suppress(OSError):
+            for empty in where.parents[:-1]:
+                if str(empty) != PUBLIC:
+                    with self._opened(empty.parent) as folder:
+                        os.rmdir(empty.name, dir_fd=folder)
+
+    def _check(self, path: str, status: os.stat_result) -> None:
+        if stat.S_ISDIR(status.st_mode):
+            raise BadInput(f"{path} is a folder.")
+        if not stat.S_ISREG(status.st_mode):
+            raise BadInput(f"{path} is not a regular file.")
+        if status.st_nlink > 1 and any(os.path.samestat(status, each) for each in self._forbidden_files()):
+            raise BadInput(f"{path} is a link to a file outside the workspace.")
+        if status.st_size > self.max_file_bytes:
+            raise TooLarge(f"{path} has {status.st_size:,} bytes; the limit is {self.max_file_bytes:,}.")
+
+    def _forbidden_files(self) -> Iterator[os.stat_result]:
+        for path in self._forbidden:
+            for each in path.iterdir() if path.is_dir() else [path]:
+                with suppress(FileNotFoundError):
+                    yield each.stat()
+
+    @contextmanager
+    def _opened(self, folder: PurePosixPath, create: bool = False) -> Iterator[int]:
+        if create:
+            self.root.mkdir(parents=True, exist_ok=True)
+        handle = os.open(self.root, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            for name in folder.parts:
+                if create:
+                    with suppress(FileExistsError):
+                        os.mkdir(name, dir_fd=handle)
+                inner = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=handle)
+                os.close(handle)
+                handle = inner
+            yield handle
+        finally:
+            os.close(handle)
+
+
+@contextmanager
+def _errors(path: str) -> Iterator[None]:
+    """The system's own message would name folders outside the workspace."""
+    try:
+        yield
+    except OSError as error:
+        raise BadInput(f"{path} cannot be used: {error.strerror}.") from error
