@@ -165,6 +165,8 @@ class Host:
                     f"There is no tool set {entry!r}. {hint} Your own are module:function."
                 )
             entry = self.load(entry)
+        if isinstance(entry, Agent):  # A workflow is a tool set of its own name.
+            return self._tools(agent, entry.name)
         return [entry if isinstance(entry, Tool) else tool(entry)]
 
     def _declared(self, given: Sequence[Agent]) -> dict[str, Agent]:

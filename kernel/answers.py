@@ -41,7 +41,7 @@ class _Watch:
             if type(event) is RunFinished:
                 return Result(event.status, event.text, event.reason, record.stream, record.position)
         elif self._stage == "admitted":
-            if isinstance(event, RunStarted | RunJoined):
+            if isinstance(event, RunStarted | RunJoined) and event.only in (0, self._start):
                 self._stage = "taken"
         elif record.cause == self._start:
             if isinstance(event, GateBlocked):
@@ -55,7 +55,8 @@ def _needs_a_person(session: Session | None) -> Result | None:
     if session and session.waits and not session.running:
         for wait in reversed(session.waits.values()):
             if wait.event.needs_person:
-                return Result("waiting", "", getattr(wait.event, "reason", ""), session.name, wait.position)
+                position = getattr(wait.event, "stands_for", wait.position)
+                return Result("waiting", "", getattr(wait.event, "reason", ""), session.name, position)
     return None
 
 

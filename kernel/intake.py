@@ -43,7 +43,7 @@ def input_token(tx: Transaction, source: str, id: str | bytes) -> str:
 
 
 def receive(
-    tx: Transaction, agent: str, session: str, token: str, make: Callable[[], Input], kind: str = "agent"
+    tx: Transaction, agent: str, session: str, token: str, make: Callable[[], Input], kind: str = ""
 ) -> Receipt:
     """Append an input, opening its session if need be. `make` is not called for a duplicate."""
     if token and (first := tx.get(SEEN, token)):
@@ -54,7 +54,7 @@ def receive(
     return Receipt(record.position, session, duplicate=False)
 
 
-def open_session(tx: Transaction, name: str, agent: str, kind: str = "agent", **more: Any) -> Session:
+def open_session(tx: Transaction, name: str, agent: str, kind: str = "", **more: Any) -> Session:
     """The session with this name, opened now if it is new. Names are permanent: keep people out of them."""
     if not 0 < len(name) <= MAX_SESSION_NAME_CHARS or not name.isprintable() or name[0] == "$":
         raise BadInput(
@@ -62,7 +62,7 @@ def open_session(tx: Transaction, name: str, agent: str, kind: str = "agent", **
             f"with $. {name[:60]!r} is not."
         )
     if (session := tx.find_session(name)) is None:
-        tx.append(name, SessionOpened(agent=agent, kind=kind, **more))
+        tx.append(name, SessionOpened(agent=agent, kind=kind or tx.kind_of(agent), **more))
         return tx.session(name)
     if session.agent != agent:
         raise BadInput(f"Session {name!r} belongs to the agent {session.agent!r}, not {agent!r}.")

@@ -202,7 +202,8 @@ class Conversation(Session):
         if self.step_id in self.running:
             self.unwanted.add(self.step_id)
         for call in self.calls.values():
-            if call.role in roles:
+            # An urgent message does not undo what is under way elsewhere: the step goes on without it.
+            if call.role in roles and not (wakes and call.under_way):
                 call.refusal, call.wakes = reason, wakes
                 intent = self.running.get(call.id)
                 if intent and isinstance(intent.event, ToolStarted) and intent.event.effect == "read":

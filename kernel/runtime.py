@@ -253,7 +253,7 @@ class Runtime:
         if isinstance(admitted, Attempt):
             self.attempts.begin(tx, session, admitted, cause, decided=True)
         else:
-            tx.append(session.name, admitted, cause=cause, decided=True)
+            tx.append(session.name, admitted, cause=cause, decided=admitted.replayed)
 
     def _record_fault(self, tx: Transaction, stream: str, where: str, error: Exception) -> None:
         logger.error("%s failed in %s.", where, stream, exc_info=error)

@@ -32,7 +32,14 @@ from wakelog.kernel.events.gates import (
     GateConsulted,
 )
 from wakelog.kernel.events.sessions import Input, InputAdmitted, SessionOpened
-from wakelog.kernel.events.tools import JobRequested, ToolFinished, ToolSettled, ToolStarted, ToolUnknown
+from wakelog.kernel.events.tools import (
+    JobRequested,
+    ToolFinished,
+    ToolSettled,
+    ToolStarted,
+    ToolUnknown,
+    ToolWaiting,
+)
 from wakelog.kernel.fences import ERASED
 
 Decision = tuple[Event, int]
@@ -64,6 +71,8 @@ class Call:
     refusal: str = ""
     """Why it must not start (again). This becomes its result."""
     wakes: bool = True
+    under_way: bool = False
+    """It has begun, and its result comes later. It never starts again."""
 
 
 @dataclass(slots=True)
@@ -78,6 +87,8 @@ class Clearance:
 
 class Session:
     _handlers: ClassVar[dict[tuple[type, type], list[Callable[..., None]]]] = {}
+    max_result_chars: ClassVar[int] = 50_000
+    """A longer result is stored whole, and the session gets its start."""
 
     def __init__(self, opened: Record[SessionOpened]) -> None:
         self.name = opened.stream
@@ -132,7 +143,7 @@ class Session:
                 continue
             if call.refusal:
                 return ToolFinished(id=id, tool=call.tool, ok=False, result=call.refusal), call.position
-            if not self.held(id):
+            if not call.under_way and not self.held(id):
                 return ToolStarted(id=id, tool=call.tool, arguments=call.arguments), call.position
         return None
 
@@ -225,6 +236,11 @@ class Session:
         self.mark(event)
         self._end_call(event.id, event.result, record)
 
+    @evolves(ToolWaiting)
+    def _tool_waiting(self, event: ToolWaiting, record: Record[ToolWaiting]) -> None:
+        if call := self.calls.get(event.id):
+            call.under_way = True
+
     @evolves(ToolUnknown)
     def _tool_unknown(self, event: ToolUnknown, record: Record[ToolUnknown]) -> None:
         self.unknown[event.id] = record
@@ -274,6 +290,8 @@ class Sessions:
 
     def __init__(self) -> None:
         self.deciders: dict[str, Decider] = {"jobs": Session}
+        self.kinds: dict[str, str] = {}
+        """The decider for each name that the agent loop does not run."""
         self._cache: OrderedDict[str, Session] = OrderedDict()
 
     def begin(self, opened: Record[SessionOpened]) -> Session:

@@ -19,9 +19,13 @@ _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 
 class Storable:
     def __init__(self, secrets: Iterable[str] = ()) -> None:
+        self._secrets: list[str] = []
+        self.add_secrets(secrets)
+
+    def add_secrets(self, secrets: Iterable[str]) -> None:
         plain = {secret for secret in secrets if len(secret) >= MIN_SECRET_CHARS}
         # Tool arguments are JSON inside a string, where a secret appears escaped.
-        self._secrets = sorted(plain | set(map(_escaped, plain)), key=len, reverse=True)
+        self._secrets = sorted({*self._secrets, *plain, *map(_escaped, plain)}, key=len, reverse=True)
         self._suspects = [b"\\u0000", *(_escaped(secret).encode() for secret in self._secrets)]
 
     def dumps(self, value: Any) -> bytes:

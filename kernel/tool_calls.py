@@ -11,7 +11,7 @@ import orjson
 from wakelog.kernel.activity import Attempt, Conclusion, release, trace
 from wakelog.kernel.errors import BadInput, nearest
 from wakelog.kernel.events.base import Event, Json, Outcome, Record
-from wakelog.kernel.events.tools import ToolFinished, ToolInterrupted, ToolStarted, ToolUnknown
+from wakelog.kernel.events.tools import ToolFinished, ToolInterrupted, ToolStarted, ToolUnknown, ToolWaiting
 from wakelog.kernel.excerpts import excerpt
 from wakelog.kernel.fences import defused
 from wakelog.kernel.gates import Check, Passed
@@ -20,6 +20,7 @@ from wakelog.kernel.session import Session
 from wakelog.kernel.threads import Threads
 from wakelog.kernel.tools import (
     Atomically,
+    Later,
     OutcomeUnknown,
     Tool,
     ToolContext,
@@ -35,7 +36,6 @@ if TYPE_CHECKING:
 
 MAX_CUT_OFF_ATTEMPTS = 3
 """A tool that kills the process each time must not do so for ever."""
-MAX_RESULT_CHARS = 50_000
 MAX_ERROR_CHARS = 4000
 
 
@@ -58,7 +58,8 @@ class ToolCalls:
     def result_limit(self, session: Session) -> int:
         """About a third of the model's window."""
         binding = session.binding if isinstance(session, Conversation) else None
-        return min(MAX_RESULT_CHARS, max(binding.window_tokens, 1000)) if binding else MAX_RESULT_CHARS
+        most = session.max_result_chars
+        return min(most, max(binding.window_tokens, 1000)) if binding else most
 
     def admit(self, tx: Transaction, session: Session, proposal: ToolStarted) -> Attempt | Event:
         id, arguments = proposal.id, proposal.arguments
@@ -151,6 +152,8 @@ class ToolCalls:
             if not isinstance(value, BaseException):
                 for event in context.emitted if context else ():
                     tx.append(session.name, event)
+                if isinstance(value, Later):
+                    return ToolWaiting(id=intent.id, tool=tool.name, key=value.key)
                 return self._finished(tx, session, tool, intent, value, late)
         except Exception as error:
             tx.restore(savepoint)

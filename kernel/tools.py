@@ -61,6 +61,13 @@ class Atomically:
     finish: Callable[[Transaction], Any]
 
 
+@dataclass(frozen=True)
+class Later:
+    """Return this when the result comes later. The call waits under `key` for its `tool.finished`."""
+
+    key: str
+
+
 class Asker(NamedTuple):
     """Who the work is for. It comes from the kernel, never from the model."""
 

@@ -89,6 +89,9 @@ class Transaction:
             raise NotFound(f"There is no session {name!r}.")
         return session
 
+    def kind_of(self, agent: str) -> str:
+        return self._ledger.sessions.kinds.get(agent, "agent")
+
     def keep(self, data: bytes, sources: tuple[int, ...] = ()) -> str:
         """Store a large value, exactly and once. List the ref in the `blobs` of the event that uses it."""
         ref = self.log.token(data)

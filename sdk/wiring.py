@@ -9,6 +9,7 @@ from wakelog.adapters import payloads
 from wakelog.adapters.clock import SystemClock
 from wakelog.adapters.config import Config, Strings
 from wakelog.adapters.context import feature as context
+from wakelog.adapters.engines import feature as engines
 from wakelog.adapters.experiments import feature as experiments
 from wakelog.adapters.folders import feature as folders
 from wakelog.adapters.harness import feature as harness
@@ -31,6 +32,7 @@ from wakelog.adapters.operations.running import Running
 from wakelog.adapters.operations.spending import Spending
 from wakelog.adapters.operations.timers import Timers
 from wakelog.adapters.operations.trajectories import Trajectories
+from wakelog.adapters.operations.workflows import Workflows
 from wakelog.adapters.owner import feature as owner
 from wakelog.adapters.pending import feature as pending
 from wakelog.adapters.sandbox import feature as sandbox
@@ -70,6 +72,9 @@ def _core(host: Host) -> None:
 
 FEATURES: tuple[Feature, ...] = (
     _core,
+    # Early, because they add names that the others look up.
+    engines.install,
+    workflows.install,
     payloads.install,
     workspace.install,
     history.install,
@@ -86,7 +91,6 @@ FEATURES: tuple[Feature, ...] = (
     mcp.install,
     pending.install,
     team.install,
-    workflows.install,
     harness.install,
 )
 
@@ -99,6 +103,7 @@ class Kernel(
     mail: Mail
     memory: Memory
     timers: Timers
+    workflows: Workflows
 
     def router(self) -> "APIRouter":
         """The HTTP API, to include in your own FastAPI app. It asks for the token."""

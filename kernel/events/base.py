@@ -24,6 +24,8 @@ class Event(BaseModel):
 
     type: ClassVar[str]
     version: ClassVar[int] = 1
+    replayed: ClassVar[bool] = True
+    """False where a session reports on the process that runs it. That is logged as observed."""
 
     sources: tuple[int, ...] = ()
     """Positions of the events whose text went into this one, so that erasure can follow."""

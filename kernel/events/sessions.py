@@ -110,12 +110,15 @@ class ContextSeeded(Marked):
 
 class RunStarted(Event):
     type = "run.started"
+    only: int = 0
+    """The position of the one input that it takes. 0 means all that have arrived."""
 
 
 class RunJoined(Event):
     """Inputs joined a run that was under way."""
 
     type = "run.joined"
+    only: int = 0
 
 
 class RunRetried(Event):

@@ -56,6 +56,13 @@ class ToolInterrupted(Outcome, Waiting):
     reason: Content[str] = ""
 
 
+class ToolWaiting(Outcome, Waiting):
+    """The call goes on elsewhere and holds no worker. Whoever has its result appends `tool.finished`."""
+
+    type = "tool.waiting"
+    tool: str
+
+
 class ToolUnknown(Outcome):
     """The effect may or may not have happened. It is never tried again by itself."""
 
