@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, TypeVar, get_args
 from urllib.parse import unquote, urlsplit
+from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, PositiveInt, TypeAdapter, ValidationError
 
@@ -29,6 +30,7 @@ class Table(BaseModel):
 class OwnerSettings(Table):
     email: Strings = ()
     name: str = ""
+    timezone: ZoneInfo | None = None
 
 
 class StoreSettings(Table):

@@ -80,13 +80,17 @@ class Host:
         views.on_progress = lambda done, total: self.progress(done, total)
         self.parts: dict[type, Any] = {}
         """Where a feature leaves an object, under its class, for its operations and other features."""
+        self.route_to_agent: Callable[[Any, bool], str | None] = lambda payload, owner: None
+        """Picks the agent for a text or JSON payload that names none, told whether the owner sent it."""
         self.model_settings = config.table("models", dict[str, ModelSettings], {})
         self.models: dict[str, Model] = {}
         self.agents = self._declared(agents)
         self._tasks: list[asyncio.Task[None]] = []
 
-    def agent_name(self, name: str | None) -> str:
-        """Check a name. With none, give the first agent."""
+    def agent_name(self, name: str | None, payload: Any = None, owner: bool = False) -> str:
+        """Check a name. With none, give the agent that routing picks for `payload`, or else the first."""
+        if name is None and payload is not None:
+            name = self.route_to_agent(payload, owner)
         if name is None and not self.agents:
             raise BadInput("No agent is defined. Add an [agents.NAME] table to wakelog.toml.")
         if name is not None and name not in self.agents:

@@ -19,13 +19,13 @@ MAX_PAYLOAD_BYTES = 25 * 1024 * 1024
 
 def install(host: Host) -> None:
     async def read_file(name: str, data: bytes, agent: str | None) -> Sequence[Receipt]:
-        body, agent = parse_json(data), host.agent_name(agent)
+        body = parse_json(data)
         batch = body if isinstance(body, list) and body and all(map(is_cloud_event, body)) else [body]
 
         def take(tx: Transaction, payload: Any) -> Receipt:
             # A file has no delivery id, so its content is what makes it the same file.
             id = "" if is_cloud_event(payload) else tx.log.token(tx.storable.dumps(payload))
-            return receive_payload(tx, agent, payload, source="file", id=id)
+            return receive_payload(tx, host.agent_name(agent, payload), payload, source="file", id=id)
 
         return await host.runtime.transact(lambda tx: [take(tx, payload) for payload in batch])
 

@@ -85,6 +85,11 @@ class Check:
         risk = self.tool.risk if self.tool else "green"
         return risk(self.arguments) if callable(risk) else risk
 
+    @property
+    def is_job(self) -> bool:
+        """Code made this call, not the model."""
+        return self.tool is not None and "job" in self.session.calls[self.id].role
+
     async def ask_model(self, model: Model, messages: list[Message], purpose: str) -> str:
         return await self.runtime.models.ask(self.session.name, model, messages, purpose, self.position)
 
@@ -122,6 +127,9 @@ class Pipeline:
         self._runtime = runtime
         self.gates: list[Gate] = []
         self.approval_ttl_s: float = 24 * 3600
+        self.owner_addresses: frozenset[str] = frozenset()
+        self.standing: Callable[[Check, Collection[str]], int] = lambda check, gates: 0
+        """The position of a standing approval that answers these gates, or 0."""
 
     def judge(self, check: Check) -> Passed | Attempt | Event:
         clearance = check.session.clearances.get(check.id, _NOTHING_SAID)
@@ -157,7 +165,11 @@ class Pipeline:
                 untrusted=check.tool.untrusted,
                 sensitive=check.tool.sensitive,
             )
-        return _consult(check, *slow[0]) if slow else self._approval_request(check, verdicts["ask"])
+        if slow:
+            return _consult(check, *slow[0])
+        if standing := self.standing(check, verdicts["ask"]):
+            return Passed(tuple(names), standing)
+        return self._approval_request(check, verdicts["ask"])
 
     def admit(
         self, tx: Transaction, session: Session, proposal: InputAdmitted | RunFinished

@@ -54,6 +54,8 @@ class ModelCalls:
             agent.model
         )
         """Picks the model for a step."""
+        self.has_fallback: Callable[[Transaction, Session], bool] = lambda tx, session: False
+        """Another model can take the step, so a fatal error of this one is not final."""
 
     def admit(self, tx: Transaction, session: Session, proposal: ModelRequested) -> Attempt | Event:
         assert isinstance(session, Conversation)
@@ -158,7 +160,8 @@ class ModelCalls:
     def _failed(
         self, tx: Transaction, session: Session, intent: ModelRequested, error: ModelError
     ) -> Outcome:
-        final = error.fault == "fatal" or self._out_of_attempts(session, intent)
+        hopeless = error.fault == "fatal" and (bool(intent.purpose) or not self.has_fallback(tx, session))
+        final = hopeless or self._out_of_attempts(session, intent)
         wait: Json = {}
         if error.fault == "transient" and not final and not intent.purpose:
             # Spread by name, so that sessions which failed together do not retry together.

@@ -51,7 +51,7 @@ class Prefixes:
         self._storable = storable
         self._loaded: dict[str, Prefix] = {}
         self.sections: list[SectionMaker] = []
-        self._definitions: dict[tuple[str, str], tuple[ReadyAgent, str]] = {}
+        self._definitions: dict[tuple[str, str], tuple[ReadyAgent, Model, str]] = {}
 
     def bind(self, tx: Transaction, session: Conversation, agent: ReadyAgent, model: Model) -> AgentBound:
         sections = [section for make in self.sections if (section := make(tx, session))]
@@ -86,10 +86,11 @@ class Prefixes:
     def definition(self, agent: ReadyAgent, model: Model) -> str:
         """Changes when anything that a session is bound to changes, apart from sections."""
         key = agent.declared.name, model.name
-        if key not in self._definitions or self._definitions[key][0] is not agent:
+        known = self._definitions.get(key)
+        if known is None or known[0] is not agent or known[1] is not model:
             parts = [prefix_of(agent, model), model.name, model.context_tokens, agent.declared.max_steps]
-            self._definitions[key] = agent, self._log.token(self._storable.dumps(parts))
-        return self._definitions[key][1]
+            known = self._definitions[key] = agent, model, self._log.token(self._storable.dumps(parts))
+        return known[2]
 
 
 def prefix_of(agent: ReadyAgent, model: Model, sections: Iterable[str] = ()) -> Prefix:

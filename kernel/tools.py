@@ -126,7 +126,8 @@ class Tool:
     context_parameter: str = ""
     effect: Effect = "once"
     risk: Risk | Callable[[Json], Risk] = "yellow"
-    external: bool = True
+    external: bool | None = True
+    """None means only when it is given a URL."""
     untrusted: bool = True
     sensitive: bool = False
     timeout_s: float = 120
@@ -175,7 +176,7 @@ def tool(function: Callable[..., Any] | None = None, /, **declared: Any) -> Any:
     effect: `read` is rerun freely after a crash, `idempotent` is rerun with the same key, and
         `once` is never rerun.
     risk: a level, or a function from the arguments to one. Green for `read`, otherwise yellow.
-    external: it can carry data to an outsider. False for `read`, otherwise true.
+    external: it can carry data to an outsider. True, except for a `read` call that is given no URL.
     untrusted: its result may hold an outsider's words. True unless you say otherwise.
     sensitive: its result is private.
     business_key: names, from the arguments, a thing to be done once for good, such as an order.
@@ -185,7 +186,7 @@ def tool(function: Callable[..., Any] | None = None, /, **declared: Any) -> Any:
     if function is None:
         return lambda function: tool(function, **declared)
     if declared.get("effect") == "read":
-        declared = {"risk": "green", "external": False} | declared
+        declared = {"risk": "green", "external": None} | declared
     described: Json = {
         "name": getattr(function, "__name__", ""),
         "description": inspect.getdoc(function) or "",

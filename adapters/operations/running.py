@@ -57,7 +57,8 @@ class Running(Operations):
 
         def take(tx: Transaction) -> Receipt:
             known = tx.find_session(session) if session else None
-            name = known.agent if known and agent is None else self.host.agent_name(agent)
+            by_owner = isinstance(payload, str) and not asker
+            name = known.agent if known and agent is None else self.host.agent_name(agent, payload, by_owner)
             fields: dict[str, Any] = {"urgent": urgent, "images": tuple(images)}
             if asker:
                 fields |= {"asker": asker, "sender": tx.log.token(asker), "authenticated": True}
