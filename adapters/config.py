@@ -74,6 +74,10 @@ class Config:
         except (OSError, tomllib.TOMLDecodeError) as error:
             raise ConfigError(f"{path}: {error}") from None
 
+    @classmethod
+    def of(cls, given: str | Path | Mapping[str, Any] | None) -> "Config":
+        return cls.load(Path(given)) if isinstance(given, str | Path) else cls(given)
+
     def table(self, name: str, kind: type[T], default: Any) -> T:
         """Claim a top-level key. `kind` can be a Table or, say, `dict[str, SomeTable]`."""
         self._claimed.add(name)

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import sys
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import AsyncExitStack
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from dataclasses import dataclass
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Literal
@@ -25,8 +25,9 @@ from wakelog.projections.views import Views
 if TYPE_CHECKING:
     from fastapi import APIRouter
 
-Mode = Literal["serve", "run", "write", "read"]
-"""serve: everything. run: only the sessions that are asked to. write: record, run nothing. read: look."""
+Mode = Literal["serve", "run", "write", "read", "rehearse"]
+"""serve: everything. run: only the sessions that are asked to. write: record, run nothing. read: look.
+rehearse: look, with the user's agents and gates loaded but nothing started."""
 
 MAX_BACKLOG = 100_000
 SERVICE_RESTART_S = 5
@@ -67,7 +68,7 @@ class Host:
         self.file_readers: dict[str, Callable[[str, bytes, str | None], Awaitable[Sequence[Receipt]]]] = {}
         """By suffix: takes in a file, given its name, its bytes and perhaps an agent."""
         self.on_start: list[Callable[[], Awaitable[None]]] = []
-        """Run before any session moves, in every mode but read."""
+        """Run before any session moves, in every mode that writes."""
         self.services: list[Callable[[], Awaitable[None]]] = []
         """Run for as long as we serve, and started again if they raise."""
         self.on_close = AsyncExitStack()
@@ -82,6 +83,8 @@ class Host:
         """Where a feature leaves an object, under its class, for its operations and other features."""
         self.route_to_agent: Callable[[Any, bool], str | None] = lambda payload, owner: None
         """Picks the agent for a text or JSON payload that names none, told whether the owner sent it."""
+        self.reopen: Callable[..., AbstractAsyncContextManager[Any]]
+        """Opens another kernel with this one's features. Takes data, agents, config, mode, clock, store."""
         self.model_settings = config.table("models", dict[str, ModelSettings], {})
         self.models: dict[str, Model] = {}
         self.agents = self._declared(agents)
@@ -143,7 +146,7 @@ class Host:
             raise Overloaded(f"More than {MAX_BACKLOG:,} sessions and writes are queued. Try again later.")
 
     async def start(self) -> None:
-        if self.mode == "read":
+        if self.mode in ("read", "rehearse"):
             return
         for begin in self.on_start:
             await begin()

@@ -37,6 +37,7 @@ _NOTHING_SAID = Clearance()
 class Verdict(NamedTuple):
     action: Action
     reason: str = ""
+    more: Json | None = None
 
 
 def refuse(reason: str) -> Verdict:
@@ -49,9 +50,9 @@ def ask(reason: str) -> Verdict:
     return Verdict("ask", reason)
 
 
-def replace(result: str) -> Verdict:
-    """The call does not run, and this is its result."""
-    return Verdict("replace", result)
+def replace(result: str, **more: Any) -> Verdict:
+    """The call does not run, and this is its result. `more` sets other fields of `tool.finished`."""
+    return Verdict("replace", result, more)
 
 
 @dataclass(slots=True)
@@ -138,6 +139,7 @@ class Pipeline:
         names: list[str] = []
         verdicts: dict[Action, dict[str, str]] = {}
         slow: list[tuple[Gate, Awaitable[Judgement]]] = []
+        replacement: Verdict | None = None
         for gate in self._gates_for(check):
             names.append(gate.name)
             if (verdict := _verdict(gate, check, clearance)) is None:
@@ -148,23 +150,20 @@ class Pipeline:
                 verdict.action == "ask" and gate.name in clearance.approved
             ):
                 verdicts.setdefault(verdict.action, {})[gate.name] = verdict.reason
+                if verdict.action == "replace":
+                    replacement = replacement or verdict
         if not verdicts and not slow:
             return Passed(tuple(names), clearance.approval)
         settled = "refuse" in verdicts or "replace" in verdicts
         _discard(pending for _, pending in slow[0 if settled else 1 :])
         if "refuse" in verdicts:
             return _blocked(check, verdicts["refuse"])
-        if "replace" in verdicts:
+        if replacement:
             if check.tool is None:
                 return _blocked(check, verdicts["replace"])
-            result = next(iter(verdicts["replace"].values()))
-            return ToolFinished(
-                id=check.id,
-                tool=check.tool.name,
-                result=result,
-                untrusted=check.tool.untrusted,
-                sensitive=check.tool.sensitive,
-            )
+            fields: Json = {"untrusted": check.tool.untrusted, "sensitive": check.tool.sensitive}
+            fields |= replacement.more or {}
+            return ToolFinished(id=check.id, tool=check.tool.name, result=replacement.reason, **fields)
         if slow:
             return _consult(check, *slow[0])
         if standing := self.standing(check, verdicts["ask"]):
@@ -190,7 +189,7 @@ class Pipeline:
         return GateAnswered(id=intent.id, subject=intent.subject, gate=intent.gate, action=None)
 
     def _gates_for(self, check: Check) -> list[Gate]:
-        agent = self._runtime.agents.get(check.session.agent)
+        agent = self._runtime.agent_of(check.session)
         gates: Sequence[Gate] = [*self.gates, *agent.declared.gates] if agent else self.gates
         stage, tool = check.stage, check.tool.name if check.tool else ""
         return [gate for gate in gates if gate.stage == stage and (not gate.tools or tool in gate.tools)]

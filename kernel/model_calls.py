@@ -59,7 +59,8 @@ class ModelCalls:
 
     def admit(self, tx: Transaction, session: Session, proposal: ModelRequested) -> Attempt | Event:
         assert isinstance(session, Conversation)
-        agent, binding = self._runtime.agents[session.agent], session.binding
+        agent, binding = self._runtime.agent_of(session), session.binding
+        assert agent
         model = self.choose(tx, session, agent)
         if (
             binding is None
@@ -143,7 +144,7 @@ class ModelCalls:
         async def run() -> Conclusion:
             try:
                 reply = await model.complete(request, on_text)
-                responded = _responded(intent, request, reply, self._runtime.ledger.storable)
+                responded = response_to(intent, request, reply, self._runtime.ledger.storable)
             except ModelError as error:
                 failure = error
             except Exception as error:
@@ -190,7 +191,7 @@ def _echo(intent: ModelRequested) -> Json:
     }
 
 
-def _responded(
+def response_to(
     intent: ModelRequested, request: ModelRequest, reply: Reply, storable: Storable
 ) -> ModelResponded:
     if len(reply.calls) > MAX_CALLS_PER_REPLY:

@@ -52,6 +52,8 @@ class Runtime:
         self.clock = ledger.clock
         self.deps = deps
         self.agents: dict[str, ReadyAgent] = {}
+        self.vary: Callable[[Session, ReadyAgent], ReadyAgent] = lambda session, agent: agent
+        """Gives a fork its own model, prompt, tools and gates."""
         self.pipeline = Pipeline(self)
         self.models = ModelCalls(self, ledger.storable)
         self.tools = ToolCalls(self)
@@ -83,6 +85,10 @@ class Runtime:
     @property
     def backlog(self) -> int:
         return len(self._parked) + self.ledger.queued
+
+    def agent_of(self, session: Session) -> ReadyAgent | None:
+        agent = self.agents.get(session.agent)
+        return self.vary(session, agent) if agent and session.mode == "fork" else agent
 
     def react(self, kinds: type[Event] | tuple[type[Event], ...], reaction: Reaction) -> None:
         self._reactions.append((kinds if isinstance(kinds, tuple) else (kinds,), reaction))

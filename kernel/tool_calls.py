@@ -47,7 +47,7 @@ class ToolCalls:
         """Tools that only code can call."""
 
     def find(self, session: Session, id: str, name: str) -> Tool:
-        agent = self._runtime.agents.get(session.agent)
+        agent = self._runtime.agent_of(session)
         tools = agent.tools if agent else {}
         if "job" in session.calls[id].role:
             tools = tools | self.jobs

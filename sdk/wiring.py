@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, closing
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -116,7 +117,7 @@ class Kernel(
 async def opened(
     data: Path,
     agents: Sequence[Agent],
-    config: str | Path | Mapping[str, Any] | None,
+    config: str | Path | Mapping[str, Any] | Config | None,
     models: Mapping[str, Model],
     deps: Any,
     features: Sequence[Feature],
@@ -125,8 +126,8 @@ async def opened(
     clock: Clock | None,
     store: Store | None,
 ) -> AsyncIterator[Kernel]:
-    settings = Config.load(Path(config)) if isinstance(config, str | Path) else Config(config)
-    folder, writable = DataFolder(data), mode != "read"
+    settings = config if isinstance(config, Config) else Config.of(config)
+    folder, writable = DataFolder(data), mode not in ("read", "rehearse")
     async with AsyncExitStack() as stack:
         if writable:
             stack.enter_context(folder.held())
@@ -142,6 +143,7 @@ async def opened(
         stack.push_async_callback(runtime.halt)
         stack.push_async_callback(host.stop_services)
         host.models.update(models)
+        host.reopen = partial(opened, models=models, deps=deps, features=features, secrets=secrets)
         plugins = settings.table("plugins", Strings, ())
         for feature in (*FEATURES, *features, *map(host.load, plugins)):
             feature(host)
