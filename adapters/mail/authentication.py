@@ -8,7 +8,7 @@ import re
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from wakelog.adapters.mail.parsing import Mail
+from wakelog.adapters.mail.message import Mail
 
 MICROSOFT = "mx.microsoft.com"
 """Microsoft mostly leaves its name out, so under this authserv-id a header without one is its own."""

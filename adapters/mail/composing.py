@@ -14,7 +14,7 @@ from datetime import datetime
 from email.message import EmailMessage
 
 from wakelog.adapters.mail.headers import MESSAGE_ID, fold_address
-from wakelog.adapters.mail.parsing import Attachment, Mail
+from wakelog.adapters.mail.message import Attachment, Heading
 
 AI_NOTICES = {
     "en": "This message was written and sent by an AI assistant.",
@@ -67,7 +67,7 @@ def is_address(text: str) -> bool:
 
 
 def reply_to_all(
-    mail: Mail, body: str, *, sender: str, sender_name: str = "", own: Iterable[str] = ()
+    mail: Heading, body: str, *, sender: str, sender_name: str = "", own: Iterable[str] = ()
 ) -> Draft:
     """A reply in the thread to everyone on `mail` but ourselves: `sender` and our `own` other addresses."""
     ours = {fold_address(address) for address in (sender, *own)}

@@ -86,12 +86,17 @@ class Headers:
             # Some discussion lists mark people's posts as bulk.
             or (precedence in ("bulk", "junk") and not self.all("list-post"))
             or any(map(self.all, _MACHINE_FIELDS))
-            or any(_MACHINE_SENDER.match(sender.partition("@")[0][:64].strip("<>")) for sender in senders)
+            or any(map(is_machine, senders))
             or bool(_MACHINE_SUBJECT.match(subject))
         )
 
     def _keyword(self, name: str) -> str:
         return re.split(r"[ ;(]", self.first(name).lower(), maxsplit=1)[0]
+
+
+def is_machine(address: str) -> bool:
+    """A no-reply or bounce address, which nobody reads."""
+    return bool(_MACHINE_SENDER.match(address.partition("@")[0][:64].strip("<>")))
 
 
 def fold_address(address: str) -> str:

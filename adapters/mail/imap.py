@@ -18,7 +18,8 @@ from imapclient.exceptions import LoginError
 from imapclient.imapclient import SENT
 
 from wakelog.adapters.mail.headers import MESSAGE_ID, Headers
-from wakelog.adapters.mail.parsing import MAX_HEADER_BYTES, MAX_MAIL_BYTES
+from wakelog.adapters.mail.message import MAX_MAIL_BYTES
+from wakelog.adapters.mail.parsing import MAX_HEADER_BYTES
 from wakelog.adapters.mail.servers import Server
 
 INBOX = "INBOX"

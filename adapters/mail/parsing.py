@@ -9,16 +9,14 @@ import email.encoders
 import email.errors
 import re
 from contextlib import suppress
-from dataclasses import dataclass, field
-from datetime import datetime
 
 import fast_mail_parser
 from ftfy import fix_encoding
 
 from wakelog.adapters.mail.headers import Headers, decode_words
+from wakelog.adapters.mail.message import MAX_MAIL_BYTES, Attachment, Mail
 from wakelog.adapters.mail.text import fold_history, html_to_text
 
-MAX_MAIL_BYTES = 75 * 2**20  # room for 50 MB of attachments in base64
 MAX_HEADER_BYTES = 256 * 2**10
 MAX_PARTS = 5000
 MAX_DASHED_LINES = 100_000
@@ -41,41 +39,6 @@ _MAIL_FIELDS = ("from", "to", "subject", "message-id", "received", "return-path"
 
 class UnreadableMail(ValueError):
     """The bytes are not a mail, or are past a limit. The message says which."""
-
-
-@dataclass(frozen=True)
-class Attachment:
-    name: str
-    """As the sender gave it, without folders. Not unique, and may be empty."""
-    media_type: str
-    content: bytes = field(repr=False)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Mail:
-    """Addresses are bare, in lower case. Message ids are in angle brackets. What is absent is empty."""
-
-    sender: str
-    sender_name: str
-    authors: tuple[str, ...]
-    """Every address in every From header; more than one is a sign of forgery."""
-    to: tuple[str, ...]
-    cc: tuple[str, ...]
-    reply_to: tuple[str, ...]
-    subject: str
-    text: str
-    folded_text: str
-    """`text` without the earlier mail that it quotes."""
-    message_id: str
-    in_reply_to: str
-    references: tuple[str, ...]
-    date: datetime | None
-    attachments: tuple[Attachment, ...]
-    automatic: bool
-    """A bounce, auto-reply, report or notice, or from a no-reply address."""
-    is_list: bool
-    authentication_results: tuple[str, ...]
-    """Topmost first."""
 
 
 def parse_mail(raw: bytes) -> Mail:
@@ -128,6 +91,7 @@ def _read(raw: bytes, headers: Headers) -> Mail:
         automatic=headers.is_automatic(subject),
         is_list=headers.is_list_mail(),
         authentication_results=tuple(headers.all("authentication-results")),
+        received=headers.first("received"),
     )
 
 

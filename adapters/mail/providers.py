@@ -1,7 +1,7 @@
 """Settings of the common mail providers, for writing a first configuration."""
 
 from dataclasses import dataclass
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
 from wakelog.adapters.mail.authentication import MICROSOFT
 
@@ -65,6 +65,12 @@ PROVIDERS = {
         domains=("yahoo.com", "ymail.com"),
     ),
 }
+
+
+def provider_at(host: str) -> Provider | None:
+    """The provider that runs this SMTP or IMAP server."""
+    known = ((p, urlsplit(url).hostname) for p in PROVIDERS.values() for url in (p.smtp, p.imap))
+    return next((provider for provider, name in known if name == host), None)
 
 
 def provider_of(address: str) -> Provider | None:

@@ -62,6 +62,18 @@ def fold_history(text: str, subject: str = "") -> str:
     return _fold_last_quote(text)
 
 
+def split_own_words(text: str) -> tuple[str, str]:
+    """What the sender wrote, and all that follows the start of the first quote or forwarded mail."""
+    marks = (pattern.search(text) for pattern in (_FORWARD_LINE, _EARLIER_MAIL))
+    end = min((mark.start() for mark in marks if mark), default=len(text))
+    lines = text[:end].split("\n")
+    if not any(line[:1] == ">" for line in lines):
+        return text[:end].strip(), text[end:]
+    # Answers written between the quotes are the sender's too.
+    own = [line for line in lines if line[:1] != ">" and not _ATTRIBUTION.search(line[-300:])]
+    return "\n".join(own).strip(), text[text.index("\n>") + 1 if text[:1] != ">" else 0 :]
+
+
 def _fold_last_quote(text: str) -> str:
     runs = [
         (quoted, list(lines)) for quoted, lines in groupby(text.split("\n"), lambda line: line[:1] == ">")

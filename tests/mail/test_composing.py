@@ -7,7 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from wakelog.adapters.mail.composing import AI_NOTICES, BadDraft, Draft, compose, message_id_for, reply_to_all
-from wakelog.adapters.mail.parsing import Attachment, parse_mail
+from wakelog.adapters.mail.message import Attachment
+from wakelog.adapters.mail.parsing import parse_mail
 
 AT = datetime(2027, 1, 2, tzinfo=UTC)
 DRAFT = Draft(sender="lead@example.com", to=("a@example.com",), subject="Offer", body="Hello")

@@ -7,7 +7,8 @@ from email.message import EmailMessage
 import pytest
 
 from wakelog.adapters.mail import parsing
-from wakelog.adapters.mail.parsing import Attachment, UnreadableMail, parse_mail
+from wakelog.adapters.mail.message import Attachment
+from wakelog.adapters.mail.parsing import UnreadableMail, parse_mail
 from wakelog.adapters.mail.text import FOLDED, fold_history, html_to_text
 
 
