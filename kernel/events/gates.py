@@ -1,8 +1,8 @@
-"""Events about gates, approvals and budgets."""
+"""Events about gates and approvals."""
 
 from typing import Literal
 
-from wakelog.kernel.events.base import Content, Intent, Json, Outcome, Resuming, Subject, Waiting
+from wakelog.kernel.events.base import Content, Event, Intent, Json, Outcome, Resuming, Subject, Waiting
 
 Stage = Literal["input", "call", "answer"]
 Action = Literal["allow", "refuse", "ask", "replace"]
@@ -69,3 +69,25 @@ class ApprovalDenied(ApprovalClosed):
 
 class ApprovalExpired(ApprovalClosed):
     type = "approval.expired"
+
+
+class StandingGranted(Event):
+    """Approves, ahead of time, every call that fits. Its position is its public id."""
+
+    type = "standing.granted"
+    tool: str
+    recipient_token: str = ""
+    """The keyed address or "@domain". Empty means any."""
+    argument: str = ""
+    """The argument that `up_to` bounds."""
+    up_to: float | None = None
+    until: int | None = None
+    by: str = "owner"
+    recipient: Content[str] = ""
+
+
+class StandingRevoked(Event):
+    type = "standing.revoked"
+    tool: str
+    granted: int
+    by: str = "owner"
