@@ -1,12 +1,15 @@
 """No side effect is silently repeated (P2): unknown calls, business keys, and settling."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from wakelog.kernel.errors import Conflict, NotFound
 from wakelog.kernel.events.base import Record
+from wakelog.kernel.events.log import RolledBack
 from wakelog.kernel.events.tools import ToolFinished, ToolInterrupted, ToolSettled, ToolStarted, ToolUnknown
-from wakelog.kernel.folds import Fold
+from wakelog.kernel.folds import ROLLBACKS, Fold
 from wakelog.kernel.gates import Check, Gate, Judgement, ask, refuse
+from wakelog.kernel.masks import hidden_ranges, is_hidden
 from wakelog.kernel.transaction import Transaction
 
 Unsettled = tuple[tuple[str, str, int], ...]
@@ -31,6 +34,22 @@ def _business_keys(record: Record[Any]) -> tuple[str, ...]:
     return (key,) if key else ()
 
 
+def _forgotten_keys(record: Record[Any]) -> Iterable[str]:
+    event = record.event
+    if type(event) is RolledBack:
+        return event.calls
+    return (event.fingerprint,) if event.approval and event.fingerprint else ()
+
+
+FORGOTTEN: Fold[int] = Fold(
+    "forgotten calls",
+    "world",
+    int,
+    (RolledBack, ToolStarted),
+    _forgotten_keys,
+    lambda rollback, record: record.position if type(record.event) is RolledBack else None,
+)
+"""By fingerprint, the rollback that hid a call, until someone approves its repeat."""
 UNSETTLED: Fold[Unsettled] = Fold(
     "unsettled", "world", Unsettled, (ToolUnknown, ToolFinished, ToolSettled), _fingerprints, _unsettled
 )
@@ -61,6 +80,14 @@ def _no_repeat(check: Check) -> Judgement:
             f"An earlier call to {check.tool.name} may already have taken effect. "
             f"Check, then say so with `wakelog settle {doubts[0]}`."
         )
+    return _no_forgotten_repeat(check.tx, check.fingerprint) if check.fingerprint else None
+
+
+def _no_forgotten_repeat(tx: Transaction, fingerprint: str) -> Judgement:
+    if (masks := tx.get(ROLLBACKS, "")) and (rollback := tx.get(FORGOTTEN, fingerprint)):
+        call = tx.record(tx.record(rollback).event.calls[fingerprint])
+        if not is_hidden(hidden_ranges(masks, call.stream), rollback):
+            return ask(f"This very call was made before, at event {call.position}, and then rolled back.")
     return None
 
 

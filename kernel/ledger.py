@@ -8,7 +8,7 @@ import asyncio
 import logging
 import secrets
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from time import perf_counter
 from typing import Any, TypeVar
@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 from wakelog.kernel import codec
 from wakelog.kernel.errors import StorageError
 from wakelog.kernel.events.base import Record
-from wakelog.kernel.events.log import FORMAT, SYSTEM, LogCreated
+from wakelog.kernel.events.log import FORMAT, SYSTEM, Erased, LogCreated
 from wakelog.kernel.folds import Folds
 from wakelog.kernel.log import Log
 from wakelog.kernel.ports import Checkpoints, Clock, Row, Store
@@ -95,6 +95,13 @@ class Ledger:
             self.busy = True
             self._write() if alone else loop.call_soon(self._write)
         return future
+
+    def conceal(self, positions: Collection[int], find: Callable[[int], Record[Any]]) -> set[str]:
+        """Read these events as erased, and drop the sessions that hold their text. Gives their streams."""
+        streams = {find(position).stream for position in positions}
+        self.log.erasing.update(positions)
+        self.sessions.forget(streams)
+        return streams
 
     async def close(self) -> None:
         self._closed = True
@@ -205,6 +212,8 @@ class Ledger:
             for record in records:
                 self.folds.apply(record, self.log.get)
                 self.sessions.apply(record)
+                if type(record.event) is Erased:
+                    self.conceal(record.event.positions, self.log.get)
             self.folds.undo.clear()
             self.position, self.head = records[-1].position, codec.stored_hash(rows[-1])
             self._publish(records)

@@ -18,6 +18,8 @@ PAGE_ROWS = 500
 class Log:
     def __init__(self, store: Store) -> None:
         self.store = store
+        self.erasing: set[int] = set()
+        """These read as erased already, though the store may not have overwritten them yet."""
 
     def rows(self, after: int = 0, upto: int = END) -> Iterator[Row]:
         while after < upto and (page := self.store.read(after, min(PAGE_ROWS, upto - after))):
@@ -25,11 +27,11 @@ class Log:
             after = page[-1][1]
 
     def read(self, after: int = 0, upto: int = END) -> Iterator[Record[Any]]:
-        return map(codec.decode, self.rows(after, upto))
+        return map(self._decode if self.erasing else codec.decode, self.rows(after, upto))
 
     def stream(self, name: str, after: int = 0, upto: int = END) -> Iterator[Record[Any]]:
         while page := self.store.read_stream(name, after, upto, PAGE_ROWS):
-            yield from map(codec.decode, page)
+            yield from map(self._decode if self.erasing else codec.decode, page)
             if len(page) < PAGE_ROWS:
                 return
             after = page[-1][1]
@@ -41,7 +43,7 @@ class Log:
         return found[0]
 
     def get(self, position: int) -> Record[Any]:
-        return codec.decode(self.row(position))
+        return self._decode(self.row(position))
 
     def hash_at(self, position: int) -> bytes:
         return codec.stored_hash(self.row(position)) if position else codec.GENESIS
@@ -69,6 +71,9 @@ class Log:
                 f"This log has format {first.format}, and this release reads up to {FORMAT}. Upgrade Wakelog."
             )
         return first
+
+    def _decode(self, row: Row) -> Record[Any]:
+        return codec.decode(codec.blanked(row) if row[1] in self.erasing else row)
 
     @cached_property
     def _key(self) -> bytes:

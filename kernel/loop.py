@@ -49,6 +49,7 @@ class Run:
     refused_answers: int = 0
     ending: tuple[Status, str] | None = None
     overflowed: bool = False
+    rewound: bool = False
 
 
 @dataclass(slots=True)
@@ -264,8 +265,9 @@ class Conversation(Session):
     def _finished(self, event: RunFinished, record: Record[RunFinished]) -> None:
         self.close_subject(self.step_id)
         self.close_subject(self.answer_id)
+        rewound = self.run and self.run.rewound
         self.run, self.last_status = None, event.status
-        if event.status == "cancelled":
+        if event.status == "cancelled" and not rewound:
             self._owe_note(
                 "cancelled", "The work above was cancelled. Leave it unless asked.", record.position
             )
@@ -285,7 +287,12 @@ class Conversation(Session):
         if event.masked is not None:
             self._notes = [n for n in self._notes if not is_hidden(event.masked, n.position)]
             for call in self.calls.values():
-                call.role = "deferred" if call.role == "step" else call.role
+                if call.role == "step":
+                    # The model has forgotten the call, so only an effect under way is worth a note.
+                    under_way = call.id in self.running and call.id not in self.unwanted
+                    call.role = "deferred" if under_way else "job"
+            if self.run:
+                self.run.rewound = True
             self.step, self._unanswered = None, False
         elif self.step:
             self.step.reply_with_reasoning = None

@@ -50,6 +50,7 @@ class Prefixes:
         self._log = log
         self._storable = storable
         self._loaded: dict[str, Prefix] = {}
+        self._erased = 0
         self.sections: list[SectionMaker] = []
         self._definitions: dict[tuple[str, str], tuple[ReadyAgent, Model, str]] = {}
 
@@ -72,6 +73,9 @@ class Prefixes:
 
     def get(self, tx: Transaction, ref: str) -> Prefix | None:
         """None if it was erased."""
+        if self._erased != len(self._log.erasing):
+            self._erased = len(self._log.erasing)
+            self.forget()
         if ref not in self._loaded:
             if (data := tx.blob(ref)) is None:
                 return None

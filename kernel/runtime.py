@@ -15,7 +15,7 @@ from wakelog.kernel.activity import Activity, Attempt, release, trace
 from wakelog.kernel.agents import ReadyAgent
 from wakelog.kernel.attempts import Attempts, Flight
 from wakelog.kernel.budget import SPEND
-from wakelog.kernel.effects import BUSINESS_KEYS, REPEAT_GATE, UNSETTLED
+from wakelog.kernel.effects import BUSINESS_KEYS, FORGOTTEN, REPEAT_GATE, UNSETTLED
 from wakelog.kernel.errors import StorageError
 from wakelog.kernel.events.base import Event, Record
 from wakelog.kernel.events.gates import GateConsulted
@@ -76,7 +76,7 @@ class Runtime:
         self._reactions_to: dict[type[Event], list[Reaction]] = {}
         self._parked: dict[str, None] = {}
         """Sessions with work, waiting for room among the attempts in flight."""
-        for fold in (WAITS, SEEN, SPEND, UNSETTLED, BUSINESS_KEYS):
+        for fold in (WAITS, SEEN, SPEND, UNSETTLED, FORGOTTEN, BUSINESS_KEYS):
             ledger.folds.add(fold)
         self.pipeline.gates += [REPEAT_GATE, *TRUST_GATES]
         ledger.follow_up = self._follow_up

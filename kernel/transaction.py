@@ -5,12 +5,13 @@ So a rule can read a fold and append in the same breath, and no other session or
 """
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from wakelog.kernel import codec
 from wakelog.kernel.errors import NotFound
 from wakelog.kernel.events.base import Event, Record
-from wakelog.kernel.events.log import BlobStored
+from wakelog.kernel.events.log import SYSTEM, BlobStored, Erased
 from wakelog.kernel.folds import Fold
 from wakelog.kernel.log import blob_stream
 from wakelog.kernel.ports import Row
@@ -58,6 +59,23 @@ class Transaction:
             self._ledger.sessions.apply(record)
             self.woken[stream] = None
         return record
+
+    def erase(self, event: Erased) -> Record[Erased]:
+        """From here on no session, rule or request sees these events' text. The caller overwrites them."""
+        new = set(event.positions) - self.log.erasing
+        streams = self._ledger.conceal(new, self.record)
+        self.on_drop(lambda: self.log.erasing.difference_update(new))
+        self.on_drop(lambda: self._ledger.sessions.forget(streams))
+        for index, record in enumerate(self.records):
+            if record.position in new:  # Not on disk yet, so its text need never get there.
+                self.on_drop(partial(self._put_row, index, self.rows[index]))
+                self._put_row(index, codec.blanked(self.rows[index]))
+        return self.append(SYSTEM, event)
+
+    def _put_row(self, index: int, row: Row) -> None:
+        self.rows[index], record, read = row, self.records[index], codec.decode(row)
+        record.event, record.erased = read.event, read.erased
+        self._ledger.sessions.forget([record.stream])
 
     def after_commit(self, callback: Callable[[], object]) -> None:
         self.callbacks.append(callback)

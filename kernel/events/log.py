@@ -41,6 +41,8 @@ class RolledBack(Event):
     to: int
     sessions: tuple[str, ...] = ()
     """Whose doings are hidden. Empty means everyone's."""
+    calls: dict[str, int] = {}
+    """The `once` calls that are forgotten although they happened: their positions, by fingerprint."""
     by: str = "owner"
 
 
