@@ -1,0 +1,50 @@
+"""Events about child sessions. All but the task are in the parent's stream."""
+
+from wakelog.kernel.events.base import Content, Event, Json, Marked, Waiting
+from wakelog.kernel.events.sessions import Input, Status
+
+
+class TaskReceived(Input):
+    """A child's input. The task is in `prompt`.
+
+    `text` stays what the asker really wrote, so that no gate takes a model's words for the owner's.
+    """
+
+    type = "task.received"
+    arguments: Content[Json | None] = None
+    """For a workflow that was called as a tool."""
+
+
+class ChildEvent(Event):
+    child: str
+
+
+class ChildStarted(ChildEvent):
+    type = "child.started"
+    agent: str
+    call: str = ""
+    """The call that waits for it, if one does."""
+
+
+class ChildCancelled(ChildEvent):
+    """The parent no longer wants it. `child.finished` follows."""
+
+    type = "child.cancelled"
+
+
+class ChildFinished(ChildEvent, Marked):
+    """Its result follows in the same transaction, as the call's result or as a note."""
+
+    type = "child.finished"
+    agent: str
+    status: Status
+
+
+class ChildBlocked(Waiting):
+    """A child needs a person, and so does the call that waits for it."""
+
+    type = "child.blocked"
+    needs_person = True
+    stands_for: int
+    """The position of the request that the person has to answer."""
+    reason: Content[str] = ""
