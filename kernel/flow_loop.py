@@ -37,7 +37,7 @@ class FlowLoop:
         outer_task = asyncio.current_task() if outer_loop else None
         # These hooks are asyncio's way to nest loops: see "Extending" in its manual.
         if outer_task:
-            asyncio._leave_task(outer_loop, outer_task)
+            asyncio._leave_task(outer_task.get_loop(), outer_task)
         asyncio._set_running_loop(self._as_loop)
         try:
             for _ in range(MAX_CALLBACKS):
@@ -49,7 +49,7 @@ class FlowLoop:
         finally:
             asyncio._set_running_loop(outer_loop)
             if outer_task:
-                asyncio._enter_task(outer_loop, outer_task)
+                asyncio._enter_task(outer_task.get_loop(), outer_task)
 
     def unwind(self) -> None:
         """End the coroutines in good order. Whatever they ask for on the way out is not done."""
@@ -73,7 +73,7 @@ class FlowLoop:
     def call_at(self, when: float, callback: Any, *arguments: Any, context: Any = None) -> _Timer:
         timer = _Timer(when, callback, arguments, self._as_loop, context)
         timer.wait = self._wait_until(round(min(when * 1000, LAST_MS)))
-        timer.wait.add_done_callback(lambda _: timer.cancelled() or timer._run())
+        timer.wait.add_done_callback(lambda _: None if timer.cancelled() else timer._run())
         return timer
 
     def create_future(self) -> asyncio.Future[Any]:

@@ -85,7 +85,8 @@ def workflow(function: Function | None = None, /, **declared: Any) -> Any:
     if not inspect.iscoroutinefunction(function) or not parameters:
         raise ConfigError(f"A workflow is an `async def` whose first parameter is the flow: {function!r}.")
     description = inspect.getdoc(function) or ""
-    declared = {"name": function.__name__, "description": description, "max_steps": MAX_STEPS} | declared
+    defaults: Json = {"name": function.__name__, "description": description, "max_steps": MAX_STEPS}
+    declared = defaults | declared
 
     def without_flow() -> None: ...
 

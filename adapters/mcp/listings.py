@@ -77,7 +77,7 @@ def schema_of(listed: Json) -> tuple[Json, Callable[[Json], Json]]:
     if len(text) > MAX_SCHEMA_BYTES:
         raise BadInput(f"its schema is over {MAX_SCHEMA_BYTES:,} bytes")
     schema = orjson.loads(defused(text))
-    dialect = validators.validator_for(schema, Draft202012Validator)
+    dialect: Any = validators.validator_for(schema, Draft202012Validator)
     schema.pop("$schema", None)
     try:
         dialect.check_schema(schema, format_checker=None)

@@ -193,7 +193,7 @@ class Server:
 
 
 def _level(tool: Tool) -> Level:
-    return Level("red" if callable(tool.risk) else tool.risk, tool.effect, tool.external)
+    return Level("red" if callable(tool.risk) else tool.risk, tool.effect, tool.external is not False)
 
 
 def _result(result: "CallToolResult") -> ToolResult:
