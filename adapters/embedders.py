@@ -45,7 +45,7 @@ class LocalEmbedder:
         return vectors
 
     async def embed_query(self, text: str) -> list[float]:
-        return (await asyncio.to_thread(self._embed, self._query_label, [_clipped(text)]))[0]
+        return (await asyncio.to_thread(self._embed, self._query_label, [clipped(text)]))[0]
 
     def _embed(self, label: str, texts: list[str]) -> list[list[float]]:
         with self._loading:
@@ -74,12 +74,15 @@ class LiteLLMEmbedder:
         self.name = settings.model
 
     async def embed_documents(self, texts: Sequence[str]) -> list[list[float]]:
-        return [vector for batch in _batches(texts, _REMOTE_BATCH) for vector in await self._request(batch)]
+        return [
+            vector for batch in _batches(texts, _REMOTE_BATCH) for vector in (await self.request(batch))[0]
+        ]
 
     async def embed_query(self, text: str) -> list[float]:
         return (await self.embed_documents([text]))[0]
 
-    async def _request(self, texts: list[str]) -> list[list[float]]:
+    async def request(self, texts: list[str]) -> tuple[list[list[float]], int]:
+        """The vectors, and the tokens that the provider counted: 0 if it did not say."""
         api_key = self._api_key()
         litellm = await asyncio.to_thread(load_litellm)
         litellm.DEFAULT_MAX_RETRIES = 0  # Its embedding route reads max_retries=0 as "use the default".
@@ -101,7 +104,7 @@ class LiteLLMEmbedder:
         if len(items) != len(texts):
             message = f"{self.name}: asked for {len(texts)} vectors and got {len(items)}"
             raise ModelError(message, "transient", billed=True)
-        return [item["embedding"] for item in items]
+        return [item["embedding"] for item in items], getattr(response.usage, "prompt_tokens", 0) or 0
 
     def _api_key(self) -> str | None:
         variable = self.settings.api_key_env
@@ -125,9 +128,9 @@ def _from_hub(name: str) -> Path:
 
 
 def _batches(texts: Sequence[str], size: int) -> list[list[str]]:
-    return [[_clipped(text) for text in texts[start : start + size]] for start in range(0, len(texts), size)]
+    return [[clipped(text) for text in texts[start : start + size]] for start in range(0, len(texts), size)]
 
 
-def _clipped(text: str) -> str:
+def clipped(text: str) -> str:
     """Tokenizers refuse lone surrogates, and providers refuse an empty text."""
     return text[:MAX_TEXT_CHARS].encode(errors="replace").decode() or " "

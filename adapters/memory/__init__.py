@@ -1,1 +1,1 @@
-"""Memory."""
+"""Memory: notes, the archive of conversations, and how they reach the model."""

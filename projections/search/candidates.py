@@ -43,15 +43,16 @@ class Visible:
     def __init__(self, tables: Tables, scopes: Collection[str] | None, up_to: int | None) -> None:
         self._tables = tables
         self.last_id = MAX_ID if up_to is None else max(-1, min(up_to, MAX_ID))
-        allowed = None if scopes is None else set(scopes)
-        every = tables.run("SELECT number, label, records, length FROM @_scopes").all()
-        chosen = [row for row in every if allowed is None or row.label in allowed]
+        named = "" if scopes is None else "WHERE label IN (SELECT value FROM json_each(:labels))"
+        chosen = tables.run(
+            f"SELECT number, records, length FROM @_scopes {named}", labels=json.dumps(list(scopes or ()))
+        ).all()
         self.scopes: list[int] = [row.number for row in chosen]
         numbers = ",".join(map(str, self.scopes))
         self._in_scope = f"scope IN ({numbers})"
         self._visible = f"+{self._in_scope} AND +id <= {self.last_id}"
         self._matching = f"FROM @_words(:match) WHERE rowid <= {self.last_id << SCOPE_BITS | SCOPE_MASK}"
-        if len(chosen) < len(every):
+        if len(chosen) < tables.run("SELECT count(*) FROM @_scopes").scalar_one():
             self._matching += f" AND rowid & {SCOPE_MASK} IN ({numbers})"
         later, later_length = tables.run(
             f"SELECT count(*), total(length) FROM @_records WHERE id > {self.last_id} AND +{self._in_scope}"

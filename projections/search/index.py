@@ -5,6 +5,7 @@ how the records were batched. Ids give order and identity, and are never read as
 """
 
 import json
+import re
 import sqlite3
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
@@ -120,6 +121,16 @@ class SearchIndex:
         if vector is not None and _has_vectors_like(tables, vector):
             closeness = self._mirror.compare(tables, visible, vector)
         return rank(parse(query), visible, closeness, min(limit, visible.count))
+
+    def scopes_like(self, connection: Connection, patterns: Iterable[str]) -> list[str]:
+        """The labels in use that match any of these GLOB patterns."""
+        # The range lets SQLite use the index on labels, which a pattern from a join does not.
+        found = Tables(connection, self.prefix).run(
+            """SELECT DISTINCT label FROM json_each(:patterns) CROSS JOIN @_scopes
+                WHERE label BETWEEN value AND value || char(0x10ffff) AND label GLOB key""",
+            patterns=json.dumps({pattern: re.split(r"[*?[]", pattern)[0] for pattern in patterns}),
+        )
+        return list(found.scalars())
 
     def use_embedder(self, connection: Connection, name: str) -> None:
         """Names the model that vectors come from. Those of any other model are thrown away."""
