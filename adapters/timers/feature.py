@@ -1,10 +1,10 @@
 """Timers and patrols. A timer is a wait in a stream of its own, and a reaction to that wait's end."""
 
-import re
 from dataclasses import asdict
 from functools import partial
 
 from wakelog.adapters.host import Finding, Host
+from wakelog.adapters.sources import agent_for, check_name
 from wakelog.adapters.timers.firing import Firings
 from wakelog.adapters.timers.patrols import patrol_job, rows_as_text
 from wakelog.adapters.timers.settings import TimerSettings
@@ -12,7 +12,6 @@ from wakelog.adapters.timers.state import PROGRESS, SET, SET_TIMERS, Timer
 from wakelog.adapters.timers.timetable import Timetable, first_due, next_due
 from wakelog.adapters.timers.tools import standing_work_gate, timer_tools
 from wakelog.kernel.agents import Agent
-from wakelog.kernel.errors import BadInput
 from wakelog.kernel.events.gates import GateBlocked
 from wakelog.kernel.events.log import RolledBack
 from wakelog.kernel.events.sessions import RunFinished
@@ -20,8 +19,6 @@ from wakelog.kernel.events.timers import TimerCancelled, TimerDue, TimerSet
 from wakelog.kernel.events.tools import ToolFinished
 from wakelog.kernel.tools import Tool, ToolError
 from wakelog.kernel.transaction import Transaction
-
-_NAME = re.compile(rf"(?!{SET})[a-zA-Z0-9_-]{{1,50}}")
 
 
 def install(host: Host) -> None:
@@ -59,17 +56,13 @@ def install(host: Host) -> None:
 
 
 def _configured(host: Host, name: str, settings: TimerSettings) -> Timer:
-    if not _NAME.fullmatch(name):
-        raise host.config.error(
-            f"The timer name {name!r} must be 1 to 50 letters, digits, _ or -, and not start with {SET}."
-        )
+    check_name(host, "timers", name)
+    if name.startswith(SET):
+        raise host.config.error(f"In [timers.{name}], the name must not start with {SET}.")
     prompt, agent = settings.prompt.strip(), settings.agent or ""
     # Agents that are defined in Python are not there when the log is only looked at.
     if host.mode != "read" and (prompt or agent):
-        try:
-            agent = host.agent_name(settings.agent)
-        except BadInput as error:
-            raise host.config.error(f"timers.{name}.agent: {error}") from None
+        agent = agent_for(host, "timers", name, settings.agent)
     spec = TimerSet(
         timer=name,
         agent=agent if prompt else "",
