@@ -47,14 +47,16 @@ def parse_json(data: bytes) -> Any:
     except UnicodeDecodeError:
         raise BadInput("The JSON is not UTF-8. Save it with that encoding.") from None
     except (RecursionError, TooLarge):
-        raise BadInput(f"The JSON is nested more than {MAX_NESTING} deep.") from None
+        raise BadInput(f"The JSON is nested past the recursion limit of {MAX_NESTING} levels.") from None
     except ValueError as error:
         raise BadInput(f"This is not JSON: {error}.") from None
     return value
 
 
 def is_cloud_event(payload: Any) -> bool:
-    return isinstance(payload, dict) and all(payload.get(key) not in (None, "") for key in CLOUD_EVENT_ATTRIBUTES)
+    return isinstance(payload, dict) and all(
+        payload.get(key) not in (None, "") for key in CLOUD_EVENT_ATTRIBUTES
+    )
 
 
 def unbatched(body: Any) -> list[Any]:

@@ -60,4 +60,6 @@ def _finding(watcher: Watcher) -> Finding:
     there = next(path for path in (root, *root.parents) if os.access(path, os.F_OK))
     if there.is_dir() and os.access(there, (os.R_OK if there == root else os.W_OK) | os.X_OK):
         return Finding(check, True, f"{root} can be read." if there == root else f"{root} will be made.")
-    return Finding(check, False, f"{there} is not a folder that we can use.", "Correct its path or permissions.")
+    return Finding(
+        check, False, f"{there} is not a folder that we can use.", "Correct its path or permissions."
+    )

@@ -71,7 +71,9 @@ def _walk(root: Path) -> Iterator[Version]:
 
 
 def _version(name: str, status: os.stat_result) -> Version:
-    return Version(name, status.st_size, status.st_mtime_ns, status.st_ctime_ns, (status.st_dev, status.st_ino))
+    return Version(
+        name, status.st_size, status.st_mtime_ns, status.st_ctime_ns, (status.st_dev, status.st_ino)
+    )
 
 
 def _has_a_writer(descriptor: int) -> bool:

@@ -30,7 +30,12 @@ RESCAN_S = 30
 logger = logging.getLogger("wakelog")
 
 VERSIONS: Fold[bool] = Fold(
-    "seen files", "world", bool, (FileSeen,), lambda record: (record.event.version_token,), lambda _, record: True
+    "seen files",
+    "world",
+    bool,
+    (FileSeen,),
+    lambda record: (record.event.version_token,),
+    lambda _, record: True,
 )
 
 
@@ -74,7 +79,9 @@ class Watcher:
             observer.schedule(Handler(), str(self.root), recursive=True)
             observer.start()
         except OSError as error:
-            logger.warning("%s gives no events (%s), so it is looked at every %d s.", self.root, error, RESCAN_S)
+            logger.warning(
+                "%s gives no events (%s), so it is looked at every %d s.", self.root, error, RESCAN_S
+            )
         try:
             yield hint
         finally:
@@ -90,7 +97,9 @@ class Watcher:
         self._done.intersection_update(found)
         if new := [each for each in found if each not in self._done and each not in self._settling]:
             self._done.update(
-                await host.runtime.transact(lambda tx: [v for v in new if tx.get(VERSIONS, self._token(tx, v))])
+                await host.runtime.transact(
+                    lambda tx: [v for v in new if tx.get(VERSIONS, self._token(tx, v))]
+                )
             )
         self._settling = {each: self._settling.get(each, now) for each in found if each not in self._done}
         refused: dict[Version, str] = {}
@@ -120,7 +129,8 @@ class Watcher:
             return False
         name = os.fsencode(version.name).decode(errors="replace")
         # A reader knows a file again by itself, so a crash before `file.seen` repeats nothing.
-        if reader := self._host.file_readers.get(PurePath(name).suffix.lower()):
+        suffix = PurePath(name).suffix.lower()
+        if reader := None if suffix == ".eml" else self._host.file_readers.get(suffix):
             await reader(name, data, self.agent)
 
         def record(tx: Transaction) -> None:
@@ -142,7 +152,9 @@ class Watcher:
                 lines.append(f"{version.name!r}: {why}")
         if lines:
             more = f"\nAnd {len(lines) - 20:,} more." if len(lines) > 20 else ""
-            text = "\n".join(lines[:20]) + f"{more}\n\nNothing was moved. A file is tried again when it changes."
+            text = (
+                "\n".join(lines[:20]) + f"{more}\n\nNothing was moved. A file is tried again when it changes."
+            )
             tell_owner(tx, None, "folder", f"Files in {self.root} were not taken in", text)
 
     def _token(self, tx: Transaction, version: Version) -> str:

@@ -38,7 +38,9 @@ class Doctor(Operations):
         host = self.host
         own = {"config": _config, "data folder": _data_folder, "store": _store}
         checks: list[tuple[str, Check]] = [(name, partial(check, host)) for name, check in own.items()]
-        checks += [(f"model {name}", partial(_model, host, name, each)) for name, each in _models(host).items()]
+        checks += [
+            (f"model {name}", partial(_model, host, name, each)) for name, each in _models(host).items()
+        ]
         checks += [(_feature_of(check), check) for check in host.checks]
         found = await asyncio.gather(*(_guarded(name, check) for name, check in checks))
         clean = host.runtime.ledger.storable.text
@@ -113,9 +115,15 @@ async def _model(host: Host, name: str, model: Model) -> list[Finding]:
             await host.runtime.models.ask(session, model, question, "doctor", position)
     except ModelUnavailable as error:
         cures = (cure for words, cure in _MODEL_CURES.items() if words in str(error))
-        return [Finding(check, False, str(error), next(cures, f"Check model and api_base in [models.{name}]."))]
+        return [
+            Finding(check, False, str(error), next(cures, f"Check model and api_base in [models.{name}]."))
+        ]
     took_s = perf_counter() - began
     outcomes = [r.event for r in host.log.stream(session) if isinstance(r.event, ModelOutcome)]
     priced = any(isinstance(each, ModelResponded) and each.cost_micros is not None for each in outcomes)
-    cost = f"for ${sum(each.cost_micros or 0 for each in outcomes) / 1e6:.6f}" if priced else "at an unknown price"
+    cost = (
+        f"for ${sum(each.cost_micros or 0 for each in outcomes) / 1e6:.6f}"
+        if priced
+        else "at an unknown price"
+    )
     return [Finding(check, True, f"{model.name} answered in {took_s:.1f} s, {cost}.")]

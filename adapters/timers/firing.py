@@ -104,15 +104,16 @@ def is_busy(tx: Transaction, timer: Timer) -> bool:
     if not progress.session or progress.conclusion:
         return False
     session = tx.session(progress.session)
-    running = isinstance(session, Conversation) and (session.run or session.arrivals)
-    return bool(running or session.inbox or session.calls)
+    running = isinstance(session, Conversation) and session.run
+    queued = any(record.event.wakes for record in session.arrivals)
+    return bool(running or queued or session.inbox or session.calls or session.waits)
 
 
 def start(tx: Transaction, timer: Timer, due: int) -> str:
     name = f"{SESSION}{timer.name}-{tx.position + 1}"
     while tx.find_session(name):
         name += "0"
-    open_session(tx, name, timer.spec.agent, "agent" if timer.spec.prompt else "jobs")
+    open_session(tx, name, timer.spec.agent, "" if timer.spec.prompt else "jobs")
     tx.append(name, TimerStarted(timer=timer.name, due=due))
     if timer.checks:
         request_job(tx, name, timer.job, {})

@@ -90,9 +90,11 @@ async def _read(url: httpx.URL, response: httpx.Response) -> Page:
             raise too_large
     body = b"".join(pieces)
     if response.headers.get("content-encoding", "identity").lower() != "identity":
-        body = zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(body, MAX_PAGE_BYTES + 1)
-        if len(body) > MAX_PAGE_BYTES:
+        inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)
+        if len(body := inflater.decompress(body, MAX_PAGE_BYTES + 1)) > MAX_PAGE_BYTES:
             raise too_large
+        if size and not inflater.eof:
+            raise ToolError("The page was cut short.")
     media_type = response.headers.get("content-type", "").partition(";")[0].strip().lower()
     return Page(str(url), response.status_code, media_type, response.encoding or "utf-8", body)
 

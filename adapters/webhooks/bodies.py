@@ -19,8 +19,8 @@ def media_type(headers: Mapping[str, str]) -> str:
     return headers.get("content-type", "").partition(";")[0].strip().lower()
 
 
-def is_binary_cloud_event(headers: Mapping[str, str]) -> bool:
-    return "ce-specversion" in headers and not media_type(headers).startswith(_STRUCTURED)
+def says_cloud_event(headers: Mapping[str, str]) -> bool:
+    return "ce-specversion" in headers or media_type(headers).startswith(_STRUCTURED)
 
 
 def read_body(headers: Mapping[str, str], body: bytes) -> Any:
@@ -46,7 +46,7 @@ def read_body(headers: Mapping[str, str], body: bytes) -> Any:
 
 
 def payloads_in(headers: Mapping[str, str], body: bytes) -> list[Any]:
-    if is_binary_cloud_event(headers):
+    if "ce-specversion" in headers and not media_type(headers).startswith(_STRUCTURED):
         return [_binary_cloud_event(headers, body)]
     value = read_body(headers, body)
     return [] if value == [] and media_type(headers).startswith(_BATCH) else unbatched(value)

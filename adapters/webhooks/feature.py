@@ -43,5 +43,7 @@ def _finding(hook: Hook) -> Finding:
     try:
         _ = hook.key
     except ConfigError as error:
-        return Finding(f"webhook {hook.name}", False, str(error), "Use the secret that the sender signs with.")
+        return Finding(
+            f"webhook {hook.name}", False, str(error), "Use the secret that the sender signs with."
+        )
     return Finding(f"webhook {hook.name}", True, f"Its secret is set. Send to POST /v1/hooks/{hook.name}.")

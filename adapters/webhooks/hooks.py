@@ -89,13 +89,15 @@ class Hook:
         return key
 
     def take(self, tx: Transaction, headers: Headers, body: bytes, payloads: Sequence[Any]) -> list[Receipt]:
-        return [self._take(tx, headers, body, payload, len(payloads) > 1) for payload in payloads]
+        return [self._take(tx, headers, body, payload) for payload in payloads]
 
-    def _take(self, tx: Transaction, headers: Headers, body: bytes, payload: Any, batched: bool) -> Receipt:
+    def _take(self, tx: Transaction, headers: Headers, body: bytes, payload: Any) -> Receipt:
         scheme, source = SCHEMES[self.settings.scheme], f"webhook {self.name}"
         fields = payload if isinstance(payload, dict) else {}
         id, scope = str(scheme.id(headers, fields) or ""), source
-        if is_cloud_event(payload) and (batched or not id or scheme.spell is None):
+        # Headers are outside a signature, so an id in them cannot stand in for a signed one.
+        trusted_id = scheme.spell is None or "ce-specversion" not in headers
+        if is_cloud_event(payload) and trusted_id:
             # Scoped by hook too, so that one sender cannot use up another's ids.
             id, scope = str(payload["id"]), f"{source} {payload['source']}"
         if not id and scheme.spell:

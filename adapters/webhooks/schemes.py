@@ -138,5 +138,7 @@ SCHEMES: dict[SchemeName, Scheme] = {
         key=_standard_key,
         spell=lambda signature: b64encode(signature).decode(),
     ),
-    "token": Scheme(_token, lambda headers, fields: _first(headers, "idempotency-key", "webhook-id"), spell=None),
+    "token": Scheme(
+        _token, lambda headers, fields: _first(headers, "idempotency-key", "webhook-id"), spell=None
+    ),
 }

@@ -26,7 +26,10 @@ async def doctor(out: Output) -> None:
         findings.append(Finding("config" if isinstance(error, ConfigError) else "store", False, str(error)))
     out.show(findings)
     failed = sum(not finding.ok for finding in findings)
-    out.say(f"{failed} of {len(findings)} checks failed." if failed else "All is well.", "red" if failed else "green")
+    out.say(
+        f"{failed} of {len(findings)} checks failed." if failed else "All is well.",
+        "red" if failed else "green",
+    )
 
 
 async def _running_server(out: Output) -> list[Finding]:
