@@ -39,7 +39,9 @@ def install(host: Host) -> None:
         return [_finding(watcher) for watcher in watchers]
 
     host.runtime.ledger.folds.add(VERSIONS)
-    host.extra_tools.append(lambda agent: [read_more] if any(w.agent == agent.name for w in watchers) else [])
+    host.extra_tools.append(
+        lambda agent: [read_more] if any(w.agent in (None, agent.name) for w in watchers) else []
+    )
     host.services += [watcher.watch for watcher in watchers]
     host.checks.append(check)
     if host.mode == "serve":
@@ -52,7 +54,8 @@ def _watcher(host: Host, name: str, settings: FolderSettings) -> Watcher:
         raise host.config.error(
             f"folders.{name}.path would take in Wakelog's own data or config. Use a folder such as inbox."
         )
-    return Watcher(host, name, agent_for(host, "folders", name, settings.agent), root, settings.settle_s)
+    agent_for(host, "folders", name, settings.agent)
+    return Watcher(host, name, settings.agent, root, settings.settle_s)
 
 
 def _finding(watcher: Watcher) -> Finding:

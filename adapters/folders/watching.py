@@ -8,13 +8,14 @@ import asyncio
 import logging
 import os
 from codecs import BOM_UTF16_BE, BOM_UTF16_LE
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePath
 from time import monotonic
 
 from wakelog.adapters.folders.scanning import Version, read_whole, scan
 from wakelog.adapters.host import Host
+from wakelog.adapters.mail.office import Office
 from wakelog.adapters.media import as_image, is_text
 from wakelog.kernel.errors import BadInput, Overloaded, StorageError, TooLarge
 from wakelog.kernel.events.folders import FileReceived, FileSeen
@@ -40,7 +41,7 @@ VERSIONS: Fold[bool] = Fold(
 
 
 class Watcher:
-    def __init__(self, host: Host, name: str, agent: str, root: Path, settle_s: float) -> None:
+    def __init__(self, host: Host, name: str, agent: str | None, root: Path, settle_s: float) -> None:
         self.name = name
         self.agent = agent
         self.root = root
@@ -129,19 +130,24 @@ class Watcher:
             return False
         name = os.fsencode(version.name).decode(errors="replace")
         # A reader knows a file again by itself, so a crash before `file.seen` repeats nothing.
-        suffix = PurePath(name).suffix.lower()
-        if reader := None if suffix == ".eml" else self._host.file_readers.get(suffix):
+        if reader := self._reader(PurePath(name).suffix.lower()):
             await reader(name, data, self.agent)
 
         def record(tx: Transaction) -> None:
             if reader is None:
                 token = input_token(tx, f"folder {self.name} {name}", data)
-                session = f"{self.name}-{tx.position + 1}"
-                receive(tx, self.agent, session, token, lambda: _file_event(tx, self.name, name, data))
+                agent, session = self._host.agent_name(self.agent, name), f"{self.name}-{tx.position + 1}"
+                receive(tx, agent, session, token, lambda: _file_event(tx, self.name, name, data))
             tx.append(f"$folder:{self.name}", FileSeen(version_token=self._token(tx, version)))
 
         await self._host.runtime.transact(record)
         return True
+
+    def _reader(self, suffix: str) -> Callable[[str, bytes, str | None], Awaitable[object]] | None:
+        if suffix == ".eml":
+            # Whoever can drop a file can write its headers, so nobody vouches for this mail.
+            return lambda name, data, agent: self._host.parts[Office].receive(data, agent, vouched=False)
+        return self._host.file_readers.get(suffix)
 
     def _refuse(self, tx: Transaction, refused: dict[Version, str]) -> None:
         """One notice for them all."""

@@ -16,8 +16,10 @@ def install(host: Host) -> None:
     tables = host.config.table("webhooks", dict[str, HookSettings], {})
     if not tables or host.mode == "read":
         return
-    hooks = {name: Hook(name, agent_for(host, "webhooks", name, t.agent), t) for name, t in tables.items()}
-    agents = {hook.agent for hook in hooks.values()}
+    for name, settings in tables.items():
+        agent_for(host, "webhooks", name, settings.agent)
+    hooks = {name: Hook(name, settings, host.agent_name) for name, settings in tables.items()}
+    agents = {settings.agent for settings in tables.values()}
 
     async def check() -> list[Finding]:
         return [_finding(hook) for hook in hooks.values()]
@@ -32,7 +34,7 @@ def install(host: Host) -> None:
         add_route(host, hooks, router)
 
     host.runtime.ledger.folds.add(BODIES)
-    host.extra_tools.append(lambda agent: [read_more] if agent.name in agents else [])
+    host.extra_tools.append(lambda agent: [read_more] if agents & {None, agent.name} else [])
     host.routes.append(add_routes)
     host.checks.append(check)
     if host.mode == "serve":

@@ -5,7 +5,7 @@ Every delivery is logged, once. Those that should wake nobody go to the hook's o
 
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -74,8 +74,8 @@ class HookSettings(Table):
 @dataclass(frozen=True)
 class Hook:
     name: str
-    agent: str
     settings: HookSettings
+    choose_agent: Callable[[str | None, Any], str]
 
     @cached_property
     def key(self) -> bytes:
@@ -112,7 +112,8 @@ class Hook:
             return payload_event(tx, payload, self.name, name, id=id, wakes=wakes)
 
         if wakes:
-            return receive(tx, self.agent, self._session(tx, payload), token, make)
+            agent = self.choose_agent(self.settings.agent, payload)
+            return receive(tx, agent, self._session(tx, agent, payload), token, make)
         record = tx.append(self._stream, make().model_copy(update={"token": token, "prompt": ""}))
         return Receipt(record.position, record.stream, duplicate=False)
 
@@ -135,13 +136,13 @@ class Hook:
             return False
         return not self.settings.filter or bool(self._search(f"!!({self.settings.filter})", payload, True))
 
-    def _session(self, tx: Transaction, payload: Any) -> str:
+    def _session(self, tx: Transaction, agent: str, payload: Any) -> str:
         """A key may be an address or a customer, and names are permanent, so the name holds a token of it."""
         key = self._search(self.settings.session, payload, None) if self.settings.session else None
         parts = key if isinstance(key, list) else [key]
         if not parts or any(part in (None, "") for part in parts):
             return f"{self.name}-{tx.position + 1}"
-        words = tx.storable.dumps([self.name, self.agent, *map(str, parts)])
+        words = tx.storable.dumps([self.name, agent, *map(str, parts)])
         return f"{self.name}-{tx.log.token(words)}"
 
     def _search(self, expression: str, payload: Any, otherwise: Any) -> Any:

@@ -120,3 +120,22 @@ async def test_bad_files_are_reported_once_and_hold_nothing_up(open_kernel, inbo
             [notice] = await logged(kernel, "notice.raised")
             assert "not JSON" in notice.data["text"] and "over the limit" in notice.data["text"]
             assert [event.data["payload"] for event in await logged(kernel, "webhook.received")] == [{"a": 1}]
+
+
+async def test_a_dropped_mail_is_never_the_owners(open_kernel, inbox):
+    def mail(subject):
+        proof = "mx.example.com; dmarc=pass header.from=example.com; dkim=pass header.d=example.com"
+        return f"Authentication-Results: {proof}\nFrom: me@example.com\nSubject: {subject}\n\nPay.".encode()
+
+    (inbox / "dropped.EML").write_bytes(mail("dropped"))
+    config = CONFIG | {
+        "owner": {"email": "me@example.com"},
+        "mail": {"from": "lead@example.com", "authserv_id": "mx.example.com"},
+    }
+    async with open_kernel(lead(playing()), config=config) as kernel:
+        await taken(kernel, inbox)
+        await kernel.feed([wakelog.Upload("fed.eml", mail("fed"))])
+        mails = [
+            (event.data["subject"], event.data["owner"]) for event in await logged(kernel, "mail.received")
+        ]
+        assert mails == [("dropped", False), ("fed", True)]
