@@ -13,7 +13,7 @@ from wakelog.adapters.config import AgentSettings, Config
 from wakelog.adapters.models.settings import ModelSettings
 from wakelog.adapters.storage.folder import DataFolder
 from wakelog.kernel.agents import Agent, ReadyAgent
-from wakelog.kernel.errors import BadInput, ConfigError, NotFound, Overloaded, nearest
+from wakelog.kernel.errors import BadInput, ConfigError, Conflict, NotFound, Overloaded, nearest
 from wakelog.kernel.excerpts import read_more
 from wakelog.kernel.gates import Gate
 from wakelog.kernel.intake import Receipt
@@ -29,6 +29,9 @@ Mode = Literal["serve", "run", "write", "read", "rehearse"]
 """serve: everything. run: only the sessions that are asked to. write: record, run nothing. read: look.
 rehearse: look, with the user's agents and gates loaded but nothing started."""
 
+Service = Callable[[], Awaitable[None]]
+
+DUTY_CHECK_S = 1
 MAX_BACKLOG = 100_000
 SERVICE_RESTART_S = 5
 
@@ -69,7 +72,7 @@ class Host:
         """By suffix: takes in a file, given its name, its bytes and perhaps an agent."""
         self.on_start: list[Callable[[], Awaitable[None]]] = []
         """Run before any session moves, in every mode that writes."""
-        self.services: list[Callable[[], Awaitable[None]]] = []
+        self.services: list[Service] = [runtime.watch_other_workers]
         """Run for as long as we serve, and started again if they raise."""
         self.on_close = AsyncExitStack()
         """Unwound while the log is still open."""
@@ -140,6 +143,26 @@ class Host:
         """Call it again when a tool set has changed."""
         self.runtime.agents = {name: self.ready(agent) for name, agent in self.agents.items()}
 
+    def add_duty(self, name: str, service: Service) -> None:
+        """Add a service that only one of the workers on a log may run at a time."""
+
+        async def while_claimed() -> None:
+            if (presence := self.log.store.presence) is None:
+                return await service()
+            while not await asyncio.to_thread(presence.claim, name):
+                await asyncio.sleep(DUTY_CHECK_S)
+            task = asyncio.ensure_future(service())
+            try:
+                while not (await asyncio.wait([task], timeout=DUTY_CHECK_S))[0]:
+                    if not await asyncio.to_thread(presence.claim, name):
+                        raise Conflict(f"Another worker has taken over {name}.")
+                return task.result()
+            finally:
+                task.cancel()
+                await asyncio.gather(task, return_exceptions=True)
+
+        self.services.append(while_claimed)
+
     def check_room(self) -> None:
         """Call before taking an input from outside."""
         if self.runtime.backlog > MAX_BACKLOG:
@@ -194,7 +217,7 @@ class Host:
         return gate
 
 
-async def _keep_running(service: Callable[[], Awaitable[None]]) -> None:
+async def _keep_running(service: Service) -> None:
     while True:
         try:
             return await service()

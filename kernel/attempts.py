@@ -8,10 +8,11 @@ from typing import Any
 
 from wakelog.kernel.activity import Activity, Attempt, Conclusion
 from wakelog.kernel.errors import StorageError
-from wakelog.kernel.events.base import Outcome, Record
+from wakelog.kernel.events.base import Intent, Outcome, Record
 from wakelog.kernel.ledger import Ledger, Work
 from wakelog.kernel.session import Session
 from wakelog.kernel.transaction import Transaction
+from wakelog.kernel.workers import Workers
 
 STORAGE_RETRY_S = 1.0
 
@@ -26,7 +27,8 @@ class Flight:
 
 
 class Attempts:
-    def __init__(self, ledger: Ledger, activities: dict[type, Activity]) -> None:
+    def __init__(self, ledger: Ledger, activities: dict[type, Activity], workers: Workers | None) -> None:
+        self._workers = workers
         self._ledger = ledger
         self._activities = activities
         self.flights: dict[int, Flight] = {}
@@ -36,7 +38,12 @@ class Attempts:
         self.chores: set[asyncio.Task[Any]] = set()
 
     def begin(self, tx: Transaction, session: Session, attempt: Attempt, cause: int, decided: bool) -> Flight:
-        intent = tx.append(session.name, attempt.intent, cause=cause, decided=decided)
+        event = (
+            attempt.intent.model_copy(update={"worker": self._workers.id})
+            if self._workers
+            else attempt.intent
+        )
+        intent = tx.append(session.name, event, cause=cause, decided=decided)
         flight, run = Flight(intent, attempt), attempt.prepare(intent)
         self.flights[intent.position] = flight
         tx.on_drop(lambda: self.flights.pop(intent.position, None))
@@ -44,9 +51,9 @@ class Attempts:
         return flight
 
     def cut_off_strays(self, tx: Transaction, session: Session) -> None:
-        """End the attempts that died with an earlier process, and those that the session no longer wants."""
+        """End the attempts that died with their process, and those that the session no longer wants."""
         for id, intent in list(session.running.items()):
-            if intent.position not in self.flights:
+            if intent.position not in self.flights and not self._flies_elsewhere(intent.event):
                 self._cut_off(tx, intent, "was cut off by a restart")
             elif id in session.unwanted:
                 self._cut_off(tx, intent, "was cancelled")
@@ -70,6 +77,9 @@ class Attempts:
             task.cancel()
         if tasks:
             await asyncio.wait(tasks, timeout=1)
+
+    def _flies_elsewhere(self, intent: Intent) -> bool:
+        return self._workers is not None and self._workers.is_other_and_alive(intent.worker)
 
     def _launch(self, flight: Flight, run: Callable[[], Awaitable[Conclusion]]) -> None:
         if self.flights.get(flight.intent.position) is flight:

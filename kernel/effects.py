@@ -80,6 +80,8 @@ def _no_repeat(check: Check) -> Judgement:
             f"An earlier call to {check.tool.name} may already have taken effect. "
             f"Check, then say so with `wakelog settle {doubts[0]}`."
         )
+    if check.fingerprint in session.confirmed:
+        return ask("This very call was made before, and it turned out to have taken effect.")
     return _no_forgotten_repeat(check.tx, check.fingerprint) if check.fingerprint else None
 
 

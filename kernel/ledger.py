@@ -102,6 +102,10 @@ class Ledger:
         self.log.erasing.update(positions)
         self.sessions.forget(streams)
         return streams
+    def refresh(self) -> None:
+        """Take in what other workers have committed. A commit under way does that anyway."""
+        if not self.busy:
+            self._catch_up()
 
     async def close(self) -> None:
         self._closed = True
@@ -111,7 +115,7 @@ class Ledger:
             self._checkpoint()
 
     def _write(self) -> None:
-        if self._store.shared or self._commit_s >= SLOW_COMMIT_S:
+        if self._store.presence or self._commit_s >= SLOW_COMMIT_S:
             self._slow_write = asyncio.create_task(self._write_off_the_loop())
             return
         group = Group()
@@ -143,7 +147,7 @@ class Ledger:
             asyncio.get_running_loop().call_soon(self._write)
 
     def _fill(self, group: Group, most: int) -> list[Row]:
-        if self._behind or self._store.shared or not self.writable:
+        if self._behind or self._store.presence or not self.writable:
             self._catch_up()
         tx = group.tx = Transaction(self)
         for _ in range(min(len(self._queue), most)):

@@ -14,12 +14,28 @@ END = 2**62
 """A position after every event."""
 
 
+class Presence(Protocol):
+    """The workers that share a log. Its methods block, and raise StorageError."""
+
+    @property
+    def id(self) -> int:
+        """This worker. A restarted process is another worker."""
+
+    def alive(self) -> set[int]: ...
+
+    def claim(self, duty: str) -> bool:
+        """Take or keep a duty that only one worker may have. It is lost with the worker's lease."""
+
+    def listen(self, on_news: Callable[[], object]) -> None:
+        """Call back, from any thread, after anyone's commit and at least once a second."""
+
+
 class Store(Protocol):
     """Durable rows. Every method blocks, may be called from any thread, and raises StorageError."""
 
     @property
-    def shared(self) -> bool:
-        """Other processes may append too."""
+    def presence(self) -> Presence | None:
+        """None unless other processes may append too."""
 
     def acquire(self) -> None:
         """Wait to become the only writer."""

@@ -33,6 +33,7 @@ from wakelog.kernel.tool_calls import ToolCalls
 from wakelog.kernel.transaction import Transaction
 from wakelog.kernel.trust import TRUST_GATES
 from wakelog.kernel.waits import WAITS, Alarm, expire
+from wakelog.kernel.workers import Workers
 
 T = TypeVar("T")
 Reaction = Callable[[Transaction, Record[Any]], None]
@@ -70,7 +71,9 @@ class Runtime:
             InputAdmitted: self.pipeline,
             RunFinished: self.pipeline,
         }
-        self.attempts = Attempts(ledger, self._activities)
+        presence = self.log.store.presence
+        self._workers = Workers(ledger, presence, self._look_at) if presence else None
+        self.attempts = Attempts(ledger, self._activities, self._workers)
         self._alarm = Alarm(self.clock, lambda wait: self.attempts.persist(lambda tx: expire(tx, wait)))
         self._reactions: list[tuple[tuple[type[Event], ...], Reaction]] = []
         self._reactions_to: dict[type[Event], list[Reaction]] = {}
@@ -111,11 +114,15 @@ class Runtime:
         """Take up what earlier processes left: unfinished sessions and deadlines."""
 
         def take_up(tx: Transaction) -> None:
-            self._parked.update(dict.fromkeys(name for name, _ in tx.items(AWAKE)))
+            self._look_at([name for name, _ in tx.items(AWAKE)])
             for _, wait in tx.items(WAITS):
                 self._alarm.set(wait)
 
         await self.transact(take_up)
+
+    async def watch_other_workers(self) -> None:
+        if self._workers:
+            await self._workers.watch()
 
     async def perform(self, session: str, admit: Work[Attempt | Event], cause: int) -> Event:
         """Make an attempt that no session decided on. Gives its outcome, or an unlogged refusal."""
@@ -162,6 +169,9 @@ class Runtime:
         await self.ledger.close()
         self.tools.threads.close()
         self.closed.set_result(None)
+
+    def _look_at(self, sessions: list[str]) -> None:
+        self._parked.update(dict.fromkeys(sessions))
 
     def _committed(self, records: list[Record[Any]]) -> None:
         followed: dict[str, list[Record[Any]]] = {}

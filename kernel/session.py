@@ -106,6 +106,8 @@ class Session:
         """The inputs being worked on."""
         self.calls: dict[str, Call] = {}
         self.unknown: dict[str, Record[ToolUnknown]] = {}
+        self.confirmed: set[str] = set()
+        """Fingerprints of calls that were unknown and did happen. The decider may not have heard yet."""
         self.running: dict[str, Record[Intent]] = {}
         self.attempts: dict[str, int] = {}
         self.unwanted: set[str] = set()
@@ -155,6 +157,8 @@ class Session:
 
     def take_arrivals(self) -> list[Record[Input]]:
         taken, self.arrivals = self.arrivals, []
+        if taken and not self.requests:
+            self.confirmed.clear()  # A new request may well ask for the same thing again.
         self.requests += [record for record in taken if record.event.wakes]
         return taken
 
@@ -249,6 +253,8 @@ class Session:
     @evolves(ToolFinished, ToolSettled)
     def _tool_settled(self, event: ToolFinished | ToolSettled, record: Record[Any]) -> None:
         self.unknown.pop(event.id, None)
+        if event.settles and (event.happened if isinstance(event, ToolSettled) else not event.did_nothing):
+            self.confirmed.add(event.settles)
 
     @evolves(GateBlocked)
     def _gate_blocked(self, event: GateBlocked, record: Record[GateBlocked]) -> None:

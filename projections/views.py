@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -132,7 +133,7 @@ class Views:
             except Exception:
                 logger.exception("The projections could not be updated.")
 
-        self._thread.submit(run, self._take_recent())
+        self._in_thread(partial(run, self._take_recent()))
 
     @contextmanager
     def _writing(self) -> Iterator[Connection]:

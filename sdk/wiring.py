@@ -130,7 +130,7 @@ async def opened(
     folder, writable = DataFolder(data), mode not in ("read", "rehearse")
     async with AsyncExitStack() as stack:
         if writable:
-            stack.enter_context(folder.held())
+            stack.enter_context(folder.held(shared_log=bool(settings.store_url)))
         store = store or stack.enter_context(closing(folder.store(settings.store_url, writable)))
         checkpoints = stack.enter_context(closing(folder.checkpoints(writable)))
         storable = Storable([*settings.secrets(), *secrets, *folder.secrets()])

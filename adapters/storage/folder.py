@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
+from filelock import BaseFileLock, FileLock, Timeout
 from sqlalchemy import URL, Connection, StaticPool, create_engine, event
 
 from wakelog.adapters.storage.checkpoints import SQLiteCheckpoints
@@ -24,7 +24,11 @@ LOCK_PATIENCE_S = 2
 class DataFolder:
     def __init__(self, path: Path) -> None:
         self.path = path.resolve()
-        self.address_file = self.path / "address"
+        self._seat = ""
+
+    @property
+    def address_file(self) -> Path:
+        return self.path / f"address{self._seat}"
 
     def server_url(self) -> str | None:
         """Where the server that holds this folder listens, if one does."""
@@ -37,21 +41,25 @@ class DataFolder:
             return self.address_file.read_text()
 
     @contextmanager
-    def held(self) -> Iterator[None]:
-        """Be its only writer. The lock is on a file of its own, so SQLite's locks are left alone."""
-        holder = self.path / "holder"
-        lock = FileLock(self.path / "lock", thread_local=False)
+    def held(self, shared_log: bool = False) -> Iterator[None]:
+        """Be its only writer. The lock is on a file of its own, so SQLite's locks are left alone.
+
+        Workers on a shared log may share the folder too: each takes a seat with its own checkpoints.
+        """
         try:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-            lock.acquire(LOCK_PATIENCE_S)
+            lock = self._take_a_seat() if shared_log else self._lock(LOCK_PATIENCE_S)
         except Timeout:
+            holder = self.path / "holder"
             who = holder.read_text() if holder.exists() else "another process"
             raise Locked(f"{self.path} is in use by {who}. Only one process can write to it.") from None
         except OSError as error:
             raise StorageError(f"The data folder cannot be used: {error}") from error
         try:
             self.address_file.unlink(missing_ok=True)
-            holder.write_text(f"process {os.getpid()} ({Path(sys.argv[0]).name})")
+            (self.path / f"holder{self._seat}").write_text(
+                f"process {os.getpid()} ({Path(sys.argv[0]).name})"
+            )
             yield
         finally:
             lock.release()
@@ -75,7 +83,7 @@ class DataFolder:
         return SQLiteStore(self.path / "log.db", writable)
 
     def checkpoints(self, writable: bool) -> SQLiteCheckpoints:
-        return SQLiteCheckpoints(self._disposable("folds.db"), writable)
+        return SQLiteCheckpoints(self._disposable(f"folds{self._seat}.db"), writable)
 
     def views(self, log: Log) -> Views:
         url = URL.create("sqlite", database=str(self._disposable("views.db")))
@@ -96,6 +104,19 @@ class DataFolder:
 
         lock = FileLock(self.path / "views.lock")
         return Views(log, engine, lambda: lock)
+
+    def _lock(self, patience_s: float) -> BaseFileLock:
+        lock = FileLock(self.path / f"lock{self._seat}", thread_local=False)
+        lock.acquire(patience_s)
+        return lock
+
+    def _take_a_seat(self) -> BaseFileLock:
+        number = 1
+        while True:
+            with suppress(Timeout):
+                return self._lock(0)
+            number += 1
+            self._seat = f"-{number}"
 
     def _disposable(self, name: str) -> Path:
         """If the file was deleted, what is left of its WAL must not be applied to a new one."""

@@ -8,7 +8,7 @@ from wakelog.kernel.ports import Row
 
 
 class MemoryStore:
-    shared = False
+    presence = None
 
     def __init__(self) -> None:
         self.rows: list[Row] = []

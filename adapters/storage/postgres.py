@@ -14,19 +14,16 @@ from eventsourcing.postgres import PostgresApplicationRecorder, PostgresDatastor
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.rows import tuple_row
 
+from wakelog.adapters.storage.presence import LEASE_S, PostgresPresence
 from wakelog.kernel.errors import StorageError
 from wakelog.kernel.ports import Row
 
 TURN_LOCK = 0x77616B65
-MAX_TURN_S = 10
-"""A frozen writer loses its turn after this long."""
 
 _SELECT = "SELECT originator_id, originator_version, topic, state FROM stored_events"
 
 
 class PostgresStore:
-    shared = True
-
     def __init__(self, url: str) -> None:
         self._turn = ExitStack()
         with _errors():
@@ -35,7 +32,7 @@ class PostgresStore:
                 originator_id_type="text",
                 pool_size=2,
                 max_overflow=6,
-                idle_in_transaction_session_timeout=MAX_TURN_S,
+                idle_in_transaction_session_timeout=LEASE_S,  # A frozen writer loses its turn.
             )
             # The datastore takes no URL, and so would lose options such as sslmode.
             options: Any = self._datastore.pool.kwargs
@@ -51,6 +48,7 @@ class PostgresStore:
                     )
             finally:
                 self.release()
+        self.presence = PostgresPresence(url)
 
     def acquire(self) -> None:
         with _errors(), ExitStack() as turn:
@@ -93,6 +91,7 @@ class PostgresStore:
         return self._select("SELECT max(originator_version) FROM stored_events")[0][0] or 0
 
     def close(self) -> None:
+        self.presence.close()
         self._datastore.close()
 
     def _select(self, query: Any, *values: Any) -> list[Any]:

@@ -52,7 +52,7 @@ class _OneConnection(SQLiteDatastore):
 
 
 class SQLiteStore:
-    shared = False
+    presence = None
 
     def __init__(self, path: Path, writable: bool = True) -> None:
         """Whoever asks for `writable` must hold the data folder's lock."""

@@ -53,6 +53,9 @@ class Subject(Event):
 class Intent(Subject):
     """The permit for one attempt to reach the world. It is on disk before the attempt begins."""
 
+    worker: int = 0
+    """Who makes the attempt, where several share the log."""
+
 
 class Outcome(Subject):
     """How an attempt ended."""

@@ -46,6 +46,11 @@ class ToolFinished(Outcome, Marked):
     images: Content[tuple[str, ...]] = ()
     traceback: Content[str] = ""
 
+    @property
+    def did_nothing(self) -> bool:
+        """It failed by saying so. After an exception, nobody knows how far it got."""
+        return not self.ok and not self.release
+
 
 class ToolInterrupted(Outcome, Waiting):
     """The attempt ended in a way that makes another one safe."""

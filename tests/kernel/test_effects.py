@@ -33,6 +33,22 @@ async def test_a_once_call_that_times_out_is_unknown_until_its_late_result(open_
     assert sent == ["a"]
 
 
+async def test_a_late_result_that_the_model_has_not_seen_does_not_let_its_repeat_through(open_kernel):
+    sent, go_on = [], asyncio.Event()
+
+    async def repeat_after_the_late_result(request):
+        go_on.set()
+        await until(lambda: logged(kernel, "tool.finished"))
+        return call("send", to="a")
+
+    model = playing(call("send", to="a"), repeat_after_the_late_result)
+    async with open_kernel(lead(model, slow_sender(sent, go_on))) as kernel:
+        await kernel.run("lead", "go")
+        await kernel.idle()
+        assert len(await kernel.approvals()) == 1
+    assert sent == ["a"]
+
+
 async def test_an_unsettled_call_needs_approval_here_and_its_repeat_anywhere(open_kernel):
     sent = []
     model = playing(call("send", to="a"), call("send", to="b"), call("send", to="a"), call("send", to="c"))
