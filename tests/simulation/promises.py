@@ -1,0 +1,123 @@
+"""The promises, checked against the log and against what the world saw."""
+
+from collections import Counter, defaultdict
+
+import orjson
+
+from tests.simulation.world import STOP_MICROS
+from tests.support.scripts import logged
+
+
+class Broken(AssertionError):
+    """The message starts with the promise's number."""
+
+
+def require(promise, holds, detail):
+    if not holds:
+        raise Broken(f"{promise}: {detail}")
+
+
+def of_type(events, *types):
+    return [event for event in events if event.type in types]
+
+
+def inputs_are_handled_once(events, acknowledged):
+    received = {event.position: event for event in of_type(events, "message.received")}
+    for id, receipts in acknowledged.items():
+        require("P1", len(set(receipts)) == 1, f"input {id} was taken twice")
+        require("P1", receipts[0] in received, f"input {id} was acknowledged and lost")
+        require("P1", received[receipts[0]].data["id"] in (id, ""), f"input {id} was acknowledged and lost")
+    admitted = Counter(event.cause for event in of_type(events, "input.admitted"))
+    require("P1", all(admitted[position] == 1 for position in received), "an input was not handled once")
+
+
+def effects_are_not_repeated(events, effects):
+    once = Counter((session, call) for tool, session, call, _ in effects if tool != "put")
+    require("P2", max(once.values(), default=0) <= 1, f"{once.most_common(1)} took effect twice")
+    told = {(event.session, event.data["id"]) for event in of_type(events, "tool.finished", "tool.unknown")}
+    require("P2", once.keys() <= told, "an effect has neither a result nor a doubt")
+    keys = {(session, call, arguments["key"]) for tool, session, call, arguments in effects if tool == "put"}
+    require("P2", len(keys) == len({key[:2] for key in keys}), "an idempotent call changed its key")
+    doubts = {}
+    for event in events:
+        call = event.session, event.data.get("id")
+        if event.type == "tool.unknown":
+            doubts[call] = event.data["fingerprint"]
+        elif event.type in ("tool.finished", "tool.settled"):
+            doubts.pop(call, None)
+        elif event.type == "tool.started" and event.data["fingerprint"] in set(doubts.values()) - {""}:
+            require("P2", event.data["approval"], f"event {event.position} repeats an unsettled call")
+
+
+async def projections_can_be_rebuilt(kernel):
+    async def answers():
+        return await kernel.sessions(), await kernel.events(type="tool", limit=1000), await kernel.approvals()
+
+    before = await answers()
+    await kernel.rebuild()
+    require("P3", await answers() == before, "a query changed its answer after a rebuild")
+
+
+async def requests_can_be_rebuilt_and_only_grow(kernel, events, requests):
+    rebuilt, last, with_gaps = defaultdict(set), {}, set()
+    for event in of_type(events, "model.requested", "context.reset"):
+        if event.type == "context.reset":
+            last.pop(event.session, None)
+            continue
+        request = await kernel.context(event.session, at=event.position)
+        require(
+            "P4", request.verified or request.erased, f"request {event.position} differs and does not say why"
+        )
+        rebuilt[event.session].add(orjson.dumps([request.messages, request.tools]))
+        if request.erased:
+            with_gaps.add(event.session)
+        elif not event.data["purpose"]:
+            before = last.get(event.session, [])
+            require(
+                "P5", request.messages[: len(before)] == before, f"request {event.position} rewrote history"
+            )
+            last[event.session] = request.messages
+    for session, sent in requests:
+        require(
+            "P4",
+            session in with_gaps or sent in rebuilt[session],
+            f"a request of {session} is not in the log",
+        )
+    for replay in await kernel.replay():
+        require("P4", replay.identical, f"{replay.session} replays differently: {replay.difference}")
+
+
+def rules_hold(events, effects):
+    approved = {(event.session, event.data["id"]) for event in of_type(events, "approval.granted")}
+    for tool, session, call, arguments in effects:
+        require("P6", arguments.get("to") != "forbidden", "a refused call ran")
+        require("P6", tool != "pay" or (session, call) in approved, "a red call ran with no approval")
+
+
+def spend_stays_under_the_stop(billed):
+    require("P7", max(billed.values(), default=0) <= STOP_MICROS, f"billed {dict(billed)}")
+
+
+async def history_is_sound(kernel):
+    verification = await kernel.verify()
+    require("P10", verification.ok, verification.problem)
+
+
+async def nothing_is_wedged(kernel, events, refusals):
+    require("P11", not refusals, f"a provider would refuse a request: {refusals[:1]}")
+    faults = of_type(events, "fault.recorded")
+    require("P11", not faults, faults and faults[0].data["traceback"])
+    for summary in await kernel.sessions():
+        require("P11", summary.status not in ("queued", "running", "waiting"), f"stuck: {summary}")
+
+
+async def check_all(kernel, world, acknowledged):
+    events = await logged(kernel)
+    effects_are_not_repeated(events, world.effects)
+    rules_hold(events, world.effects)
+    spend_stays_under_the_stop(world.billed)
+    await history_is_sound(kernel)
+    await nothing_is_wedged(kernel, events, world.refusals)
+    inputs_are_handled_once(events, acknowledged)
+    await requests_can_be_rebuilt_and_only_grow(kernel, events, world.requests)
+    await projections_can_be_rebuilt(kernel)

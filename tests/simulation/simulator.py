@@ -1,0 +1,137 @@
+"""Drives the real kernel from a seed, then checks the promises.
+
+python -m tests.simulation.simulator FIRST_SEED COUNT
+"""
+
+import asyncio
+import contextlib
+import logging
+import sys
+import tempfile
+from collections import defaultdict
+from pathlib import Path
+
+from tests.simulation import promises
+from tests.simulation.virtual_time import VirtualLoop
+from tests.simulation.workers import Worker, settled
+from tests.simulation.world import World
+
+SESSIONS = ("a", "b", "c")
+ACTIONS = 25
+
+
+class Simulation:
+    def __init__(self, world):
+        self.world = world
+        self.random = world.random
+        self.seats = [None] * world.seats
+        self.acknowledged = defaultdict(list)
+
+    async def run(self):
+        actions = [self.submit] * 8 + [self.decide] * 3 + [self.pause] * 5
+        actions += [self.cancel, self.retry, self.settle, self.jump, self.crash, self.restart]
+        for _ in range(ACTIONS):
+            await self.revive()
+            await self.random.choice(actions)(self.random.choice(self.seats))
+        await self.wind_down()
+        try:
+            await self.seats[0].do(lambda kernel: promises.check_all(kernel, self.world, self.acknowledged))
+        finally:
+            for worker in self.seats:
+                await worker.stop()
+
+    async def revive(self):
+        for seat in range(len(self.seats)):
+            while self.seats[seat] is None or self.seats[seat].dead:
+                if self.seats[seat]:
+                    await self.seats[seat].stop()
+                worker = self.seats[seat] = Worker(self.world, seat)
+                while not (worker.kernel or worker.dead):
+                    await asyncio.sleep(0.01)
+
+    async def wind_down(self):
+        """With no more faults, every session must come to rest, and still take a new message."""
+        self.world.calm = True
+        await self.revive()
+        for session in SESSIONS:
+            await self.submit(self.seats[0], id=f"last {session}", session=session)
+        for _ in range(6):
+            await asyncio.sleep(12)
+            await self.seats[0].do(lambda kernel: kernel.host.runtime.transact(lambda tx: None))
+            summaries = await self.seats[0].do(lambda kernel: kernel.sessions())
+            runtimes = [worker.kernel.host.runtime for worker in self.seats]
+            if not any(s.status in ("queued", "running", "waiting") for s in summaries) and not any(
+                runtime.attempts.flights for runtime in runtimes
+            ):
+                return
+            self.world.clock.offset_ms += 25 * 3_600_000
+
+    async def submit(self, worker, id=None, session=None):
+        id = id or str(self.random.randrange(12))  # Few, so that some come twice.
+        session = session or self.random.choice(SESSIONS)
+        options = {"id": id, "session": session, "urgent": self.random.random() < 0.15}
+        if receipt := await settled(
+            worker.do(lambda kernel: kernel.submit("lead", f"input {id}", **options))
+        ):
+            self.acknowledged[id].append(receipt.position)
+
+    async def decide(self, worker):
+        async def work(kernel):
+            if requests := (await kernel.events(type="approval.requested", limit=1000)).items:
+                await self.random.choice([kernel.approve, kernel.approve, kernel.deny])(requests[-1].position)
+
+        await settled(worker.do(work))
+
+    async def settle(self, worker):
+        async def work(kernel):
+            if unknown := (await kernel.events(type="tool.unknown", limit=1000)).items:
+                await kernel.settle(self.random.choice(unknown).position, happened=self.random.random() < 0.5)
+
+        await settled(worker.do(work))
+
+    async def cancel(self, worker):
+        await settled(worker.do(lambda kernel: kernel.cancel(self.random.choice(SESSIONS))))
+
+    async def retry(self, worker):
+        task = worker.do(lambda kernel: kernel.retry(self.random.choice(SESSIONS)))
+        await asyncio.sleep(0.01)
+        task.cancel()
+        await settled(task)
+
+    async def pause(self, worker):
+        await asyncio.sleep(self.random.choice([0.01, 0.1, 0.5, 3]))
+
+    async def jump(self, worker):
+        self.world.clock.offset_ms += self.random.choice([-60_000, 3_600_000, 25 * 3_600_000])
+
+    async def crash(self, worker):
+        worker.crash()
+
+    async def restart(self, worker):
+        await worker.stop()
+        with contextlib.suppress(FileNotFoundError):
+            (
+                self.world.folder / str(worker.seat) / "data" / self.random.choice(["folds.db", "none"])
+            ).unlink()
+
+
+def simulate(seed):
+    """Gives the log's streams and types, which the seed fixes."""
+    logging.disable(logging.CRITICAL)
+    try:
+        with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+            world = World(seed, Path(folder))
+            with asyncio.Runner(loop_factory=VirtualLoop) as runner:
+                runner.run(Simulation(world).run())
+    except Exception as error:
+        error.add_note(f"Run it again with: python -m tests.simulation.simulator {seed} 1")
+        raise
+    finally:
+        logging.disable(logging.NOTSET)
+    return [(stream, topic) for stream, _, topic, _ in world.store.rows if stream[0] != "$"]
+
+
+if __name__ == "__main__":
+    first, count = map(int, sys.argv[1:])
+    events = sum(len(simulate(seed)) for seed in range(first, first + count))
+    print(f"{count:,} seeds, {events:,} events, every promise kept")
