@@ -1,7 +1,7 @@
 """The log in PostgreSQL, for several writers.
 
-Writers take turns through an advisory lock. The unique position is the fence behind it: a writer
-that lost its turn without noticing cannot append.
+Writers take turns through an advisory lock, held by the transaction that appends. Behind that, the
+unique position is the fence.
 """
 
 from collections.abc import Iterator, Sequence
@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import psycopg
-from eventsourcing.persistence import PersistenceError, StoredEvent
+from eventsourcing.persistence import PersistenceError
 from eventsourcing.postgres import PostgresApplicationRecorder, PostgresDatastore
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.rows import tuple_row
@@ -26,6 +26,7 @@ _SELECT = "SELECT originator_id, originator_version, topic, state FROM stored_ev
 class PostgresStore:
     def __init__(self, url: str) -> None:
         self._turn = ExitStack()
+        self._cursor: psycopg.Cursor[Any] | None = None
         with _errors():
             self._datastore = PostgresDatastore(
                 *("", "", "", "", ""),
@@ -54,22 +55,26 @@ class PostgresStore:
         with _errors(), ExitStack() as turn:
             cursor = turn.enter_context(self._datastore.transaction(commit=True))
             cursor.execute("SELECT pg_advisory_xact_lock(%s)", (TURN_LOCK,))
-            self._turn = turn.pop_all()
+            self._turn, self._cursor = turn.pop_all(), cursor
 
     def release(self) -> None:
+        self._cursor = None
         with suppress(PersistenceError, psycopg.Error):  # A lost connection has released it already.
             self._turn.close()
 
     def append(self, rows: Sequence[Row]) -> None:
-        if rows[0][1] != self.last_position() + 1:
-            raise StorageError(f"Event {rows[0][1]} does not follow the last one in the log.")
-        try:
-            with _errors():
-                self._recorder.insert_events([StoredEvent(*row) for row in rows])
-        except StorageError:
-            # The recorder retries a commit whose reply was lost, and then collides with itself.
-            if self.read(rows[-1][1] - 1, 1) != [rows[-1]]:
-                raise
+        """Commits the turn's own transaction, so a writer whose turn was taken away cannot append."""
+        if self._cursor is None:
+            self.acquire()
+        cursor, self._cursor = self._cursor, None
+        assert cursor
+        with _errors(), self._turn:
+            if rows[0][1] != self.last_position() + 1:
+                raise StorageError(f"Event {rows[0][1]} does not follow the last one in the log.")
+            # Not `insert_events`: its pipeline would hold a table lock that no time-out frees if we froze.
+            events = [self._recorder.construct_pg_stored_event(*row) for row in rows]
+            cursor.execute(self._recorder.insert_events_statement, (events,))
+            cursor.execute("NOTIFY stored_events")
 
     def overwrite(self, rows: Sequence[Row]) -> None:
         with _errors(), self._datastore.transaction(commit=True) as cursor:

@@ -96,7 +96,7 @@ class PostgresPresence:
         while not self._closed:
             try:
                 with self._connect() as connection:
-                    connection.execute("LISTEN stored_events")  # The recorder notifies on every append.
+                    connection.execute("LISTEN stored_events")
                     while not self._closed:
                         # Also on a time-out, as a backstop for whatever came while we were not listening.
                         list(connection.notifies(timeout=HEARTBEAT_S, stop_after=1))

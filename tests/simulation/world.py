@@ -14,7 +14,7 @@ from wakelog.kernel.models import ToolRequest
 from wakelog.testing import FunctionModel, ModelError, Reply, call
 
 CALL_MICROS = 10_000
-STOP_MICROS = 600_000
+STOP_MICROS = 120_000
 DAY_MS = 86_400_000
 STORAGE_FAULTS = ("crash before", "crash after", "disk full", "reply lost")
 
