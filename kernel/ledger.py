@@ -102,6 +102,7 @@ class Ledger:
         self.log.erasing.update(positions)
         self.sessions.forget(streams)
         return streams
+
     def refresh(self) -> None:
         """Take in what other workers have committed. A commit under way does that anyway."""
         if not self.busy:

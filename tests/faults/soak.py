@@ -147,7 +147,7 @@ class Soak:
             "lost": len(self.acknowledged - received.keys()),
             "taken twice": sum(count > 1 for count in received.values()),
             "repeated": len(self.effects) - len(set(self.effects)),
-            "stuck": sum(s.status != "done" and not (s.waits_for and s.unknown) for s in sessions),
+            "stuck": sum(s.status != "done" and "approval" not in s.waits_for for s in sessions),
         }
 
     def _send(self):

@@ -5,7 +5,7 @@ from tests.simulation.simulator import simulate
 from wakelog.kernel import budget, codec, gates, intake, tool_calls
 from wakelog.kernel.events.tools import ToolInterrupted
 from wakelog.kernel.loop import Conversation
-from wakelog.kernel.prefixes import Prefix
+from wakelog.kernel.prefixes import Prefix, Prefixes
 from wakelog.projections import sessions
 
 
@@ -38,8 +38,7 @@ def count_per_batch(patch):
 
 
 def send_more_than_is_logged(patch):
-    request, counter = Prefix.request, iter(range(10**9))
-    patch(Prefix, "request", lambda self, *rest: request(Prefix(f"{next(counter)}", self.tools, {}), *rest))
+    patch(Prefixes, "get", lambda *arguments: Prefix("Unlogged words.", [], {}))
 
 
 def change_the_prefix_silently(patch):
@@ -51,10 +50,12 @@ def change_the_prefix_silently(patch):
 
     patch(Conversation, "evolve", silent)
     patch("tests.simulation.world.check_request", lambda *request: None)
+    patch("tests.support.kernel_fixtures.check_request", lambda *request: None)
 
 
 def skip_the_gates(patch):
-    patch(gates.Pipeline, "_gates_for", lambda self, check: [g for g in self.gates if g.name == "repeat"])
+    gates_for = gates.Pipeline._gates_for
+    patch(gates.Pipeline, "_gates_for", lambda *given: [g for g in gates_for(*given) if g.name != "risk"])
 
 
 def reserve_nothing(patch):
