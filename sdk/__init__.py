@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from wakelog.adapters.host import Host, Mode
     from wakelog.adapters.operations.base import Upload
     from wakelog.kernel.answers import Result
+    from wakelog.kernel.flows import Flow, StepFailed, workflow
     from wakelog.projections.views import Projection
     from wakelog.wiring import Kernel
 
@@ -26,6 +27,7 @@ __all__ = [
     "Check",
     "ConfigError",
     "Conflict",
+    "Flow",
     "Gate",
     "Host",
     "Kernel",
@@ -35,6 +37,7 @@ __all__ = [
     "OutcomeUnknown",
     "Projection",
     "Result",
+    "StepFailed",
     "Tool",
     "ToolContext",
     "ToolError",
@@ -47,9 +50,13 @@ __all__ = [
     "open",
     "refuse",
     "tool",
+    "workflow",
 ]
 
 _LOADED_ON_USE = {
+    "Flow": "kernel.flows",
+    "StepFailed": "kernel.flows",
+    "workflow": "kernel.flows",
     "Host": "adapters.host",
     "Kernel": "wiring",
     "Projection": "projections.views",
