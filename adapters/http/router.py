@@ -14,7 +14,8 @@ from wakelog.adapters.http.guard import guarded_route, limited
 from wakelog.adapters.http.tokens import owner_token
 from wakelog.adapters.operations.catalogue import Entry, catalogue
 from wakelog.adapters.operations.running import Running
-from wakelog.adapters.payloads import MAX_PAYLOAD_BYTES, is_cloud_event, parse_json
+from wakelog.adapters.payloads import MAX_PAYLOAD_BYTES, is_cloud_event, parse_json, unbatched
+from wakelog.adapters.webhooks.bodies import is_batch, payloads_in, says_cloud_event
 from wakelog.kernel.errors import BadInput
 from wakelog.kernel.intake import Receipt
 from wakelog.kernel.tools import explain
@@ -36,14 +37,17 @@ def build_router(kernel: Running) -> APIRouter:
 
     @api.post("/v1/events", status_code=202, response_model=Receipt, openapi_extra={"requestBody": body})
     async def post_event(request: Request) -> Response:
-        """Take in the owner's message, or a CloudEvent. The reply comes once it is on disk."""
-        payload = parse_json(await limited(request, MAX_PAYLOAD_BYTES).body())
-        if is_cloud_event(payload):
-            query = request.query_params
-            receipt = await kernel.submit(query.get("agent"), payload, session=query.get("session"))
+        """Take in the owner's message, or CloudEvents. The reply comes once it is on disk."""
+        body, headers = await limited(request, MAX_PAYLOAD_BYTES).body(), request.headers
+        payloads = payloads_in(headers, body) if says_cloud_event(headers) else unbatched(parse_json(body))
+        receipt: Receipt | list[Receipt]
+        if all(map(is_cloud_event, payloads)):
+            agent, session = request.query_params.get("agent"), request.query_params.get("session")
+            receipts = await asyncio.gather(*(kernel.submit(agent, p, session=session) for p in payloads))
+            receipt = receipts if is_batch(headers, payloads) else receipts[0]
         else:
             try:
-                new = NewMessage.model_validate(payload)
+                new = NewMessage.model_validate(payloads[0])
             except ValidationError as error:
                 raise BadInput(f"Send {{text}} or a CloudEvent. {explain(error)}") from None
             receipt = await kernel.submit(
