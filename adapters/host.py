@@ -68,6 +68,8 @@ class Host:
         """Built-in sets, by the name that an agent lists."""
         self.extra_tools: list[Callable[[Agent], Sequence[Tool]]] = []
         """Tools that an agent gets without listing them."""
+        self.arrange_tools: Callable[[ReadyAgent, Sequence[Sequence[Tool]]], ReadyAgent] = lambda a, sets: a
+        """Has the last word on how an agent's tools are shown, given the sets that they came in."""
         self.file_readers: dict[str, Callable[[str, bytes, str | None], Awaitable[Sequence[Receipt]]]] = {}
         """By suffix: takes in a file, given its name, its bytes and perhaps an agent."""
         self.on_start: list[Callable[[], Awaitable[None]]] = []
@@ -131,13 +133,14 @@ class Host:
             ) from error
 
     def ready(self, agent: Agent) -> ReadyAgent:
-        found = [each for entry in agent.tools for each in self._tools(agent, entry)]
-        found += [each for provide in self.extra_tools for each in provide(agent)]
+        sets = [self._tools(agent, entry) for entry in agent.tools]
+        sets += [provide(agent) for provide in self.extra_tools]
+        found = [each for tools in sets for each in tools]
         tools: dict[str, Tool] = {}
         for each in [*found, read_more] if found else []:
             if tools.setdefault(each.name, each) is not each:
                 raise ConfigError(f"Agent {agent.name} has two tools called {each.name!r}.")
-        return ReadyAgent(agent, self.model(agent.model), tools)
+        return self.arrange_tools(ReadyAgent(agent, self.model(agent.model), tools), sets)
 
     def define_agents(self) -> None:
         """Call it again when a tool set has changed."""

@@ -25,8 +25,11 @@ class Attempt:
 
 
 class Activity(Protocol):
-    def admit(self, tx: Transaction, session: Session, proposal: Any) -> Attempt | Event:
-        """Let a proposed intent go ahead, or name the one event with the same id that stands in for it."""
+    def admit(self, tx: Transaction, session: Session, proposal: Any) -> Attempt | Event | None:
+        """Let a proposed intent go ahead, or name the one event with the same id that stands in for it.
+
+        None means that the session was told something new, and should decide again.
+        """
 
     def cut_off(self, tx: Transaction, session: Session, intent: Any, why: str) -> Outcome:
         """The outcome of an attempt that will not report in time: a crash, a time-out or an abort."""

@@ -45,7 +45,9 @@ class ReadyAgent:
     declared: Agent
     model: Model
     tools: dict[str, Tool]
+    unlisted: frozenset[str] = frozenset()
+    """Tools whose schemas are left out of the prefix. The model finds them in a catalogue."""
 
     @cached_property
     def tool_schemas(self) -> list[Json]:
-        return [tool.schema for tool in self.tools.values()]
+        return [tool.schema for tool in self.tools.values() if tool.name not in self.unlisted]

@@ -31,9 +31,11 @@ async def read_more(context: ToolContext, ref: str, offset: int = 0) -> Atomical
     def page(tx: Transaction) -> ToolResult:
         # The session already carries the marks of whatever brought this text in.
         session = tx.session(context.session)
-        if ref not in session.blobs or (data := tx.blob(ref)) is None:
-            raise ToolError(f"This session has no text with the ref {ref!r}.")
         size = min(PAGE_CHARS, context.runtime.tools.result_limit(session)) - 100
+        if ref not in session.blobs or (data := tx.blob(ref)) is None:
+            if (aside := session.set_aside(ref, tx.find_session)) is None:
+                raise ToolError(f"This session has no text with the ref {ref!r}.")
+            return ToolResult(_page(aside[0], ref, max(offset, 0), size), sources=aside[1])
         return ToolResult(_page(data.decode(errors="replace"), ref, max(offset, 0), size), blobs=(ref,))
 
     return Atomically(page)

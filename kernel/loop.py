@@ -34,7 +34,7 @@ from wakelog.kernel.events.sessions import (
 from wakelog.kernel.events.tools import ToolDeferred, ToolFinished, ToolSettled, ToolStarted
 from wakelog.kernel.fences import ERASED, fenced, noted
 from wakelog.kernel.masks import is_hidden
-from wakelog.kernel.models import Message
+from wakelog.kernel.models import USE_TOOL, Message
 from wakelog.kernel.ports import Context
 from wakelog.kernel.session import Call, Decision, Session, evolves
 
@@ -48,7 +48,6 @@ class Run:
     answer: Record[ModelResponded] | None = None
     refused_answers: int = 0
     ending: tuple[Status, str] | None = None
-    overflowed: bool = False
     rewound: bool = False
 
 
@@ -82,7 +81,6 @@ class Conversation(Session):
         self._unanswered = False
         self._requested = False
         """A request was made since the last reset."""
-        self._shrunk = False
 
     @property
     def answer_id(self) -> str:
@@ -123,12 +121,6 @@ class Conversation(Session):
             return RunFinished(status="stopped", reason=reason), self._cause
         if self._owed_reset:
             return ContextReset(cause=self._owed_reset), self.position
-        if not self._shrunk:
-            task = self.requests[-1].event if self.requests else None
-            if reset := self.context.shrink(
-                binding, run.overflowed, task.prompt or task.text if task else ""
-            ):
-                return reset, self._cause
         return ModelRequested(id=self.step_id, digest=self.context.digest(binding.prefix)), self._cause
 
     def _finish(self, run: Run) -> Decision | None:
@@ -247,7 +239,7 @@ class Conversation(Session):
         for taken in self.take_arrivals():
             text = ERASED if taken.erased else taken.event.prompt or taken.event.text
             self.context.add(record.position, [_user_message(text, taken.event.images)])
-        self._cause, self._unanswered, self._shrunk = record.position, False, False
+        self._cause, self._unanswered = record.position, False
 
     @evolves(RunRetried)
     def _retried(self, event: RunRetried, record: Record[RunRetried]) -> None:
@@ -298,17 +290,15 @@ class Conversation(Session):
             self.step.reply_with_reasoning = None
         self.context.reset(record)
         self.rebind = not (record.decided and self._owed_reset)
-        self._shrunk = record.decided and not self._owed_reset
+        self.mark(event)
         self._owed_reset, self._requested = "", False
         self.noted_at.clear()
-        if self.run:
-            self.run.overflowed = False
         self._add_notes(record.position)
 
     @evolves(ModelRequested)
     def _requested_model(self, event: ModelRequested, record: Record[ModelRequested]) -> None:
         if not event.purpose:
-            self._requested, self._unanswered, self._shrunk = True, False, False
+            self._requested, self._unanswered = True, False
 
     @evolves(ModelResponded, ModelFailed)
     def _model_ended(self, event: ModelResponded | ModelFailed, record: Record[Any]) -> None:
@@ -321,8 +311,6 @@ class Conversation(Session):
                 self._take_reply(self.run, event, record)
             elif event.final:
                 self.run.ending = "failed", event.error
-            else:
-                self.run.overflowed = event.fault == "overflow"
         self._add_notes(record.position)
 
     def _take_reply(self, run: Run, event: ModelResponded, record: Record[ModelResponded]) -> None:
@@ -343,7 +331,10 @@ class Conversation(Session):
             self.calls[id] = Call(
                 id, tool, from_json(call.arguments), record.position, "step", call.malformed
             )
-            function = {"name": tool, "arguments": call.arguments}
+            function = {
+                "name": USE_TOOL if call.wrapped else tool,
+                "arguments": call.wrapped or call.arguments,
+            }
             reply.setdefault("tool_calls", []).append({"id": id, "type": "function", "function": function})
         reasoned = None
         # Reasoning is bound to the request, so it is void if a reset came while the model thought.

@@ -3,6 +3,7 @@
 import asyncio
 import re
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 from zlib import crc32
 
@@ -17,6 +18,8 @@ from wakelog.kernel.events.budget import BudgetStopped
 from wakelog.kernel.events.models import CallText, ModelFailed, ModelRequested, ModelResponded
 from wakelog.kernel.loop import Conversation
 from wakelog.kernel.models import (
+    USE_TOOL,
+    CacheLifetime,
     Message,
     Model,
     ModelError,
@@ -56,8 +59,11 @@ class ModelCalls:
         """Picks the model for a step."""
         self.has_fallback: Callable[[Transaction, Session], bool] = lambda tx, session: False
         """Another model can take the step, so a fatal error of this one is not final."""
+        self.make_room: Callable[[Transaction, Conversation], bool] = lambda tx, session: False
+        """Runs before each step's request, in forks too. True if it appended: the session decides again."""
+        self.cache_lifetime: Callable[[Transaction, Conversation], CacheLifetime] = lambda tx, session: "5m"
 
-    def admit(self, tx: Transaction, session: Session, proposal: ModelRequested) -> Attempt | Event:
+    def admit(self, tx: Transaction, session: Session, proposal: ModelRequested) -> Attempt | Event | None:
         assert isinstance(session, Conversation)
         agent, binding = self._runtime.agent_of(session), session.binding
         assert agent
@@ -69,6 +75,8 @@ class ModelCalls:
             or (prefix := self.prefixes.get(tx, binding.prefix)) is None
         ):
             return self.prefixes.bind(tx, session, agent, model)
+        if self.make_room(tx, session):
+            return None
         size = binding.prefix_bytes + session.context.size_bytes
         try:
             granted = self.budget.reserve(tx, session, proposal.id, model, size)
@@ -83,7 +91,7 @@ class ModelCalls:
             accounts=granted.accounts,
             digest=proposal.digest,
         )
-        request = prefix.request(session.context.messages, session.name)
+        request = prefix.request(session.context.messages, session.name, self.cache_lifetime(tx, session))
         return self._attempt(intent, model, request, self._runtime.text_watcher(session.name))
 
     def cut_off(self, tx: Transaction, session: Session, intent: ModelRequested, why: str) -> Outcome:
@@ -204,18 +212,30 @@ def response_to(
             output_tokens=usage.output_tokens,
             cached_tokens=usage.cached_tokens,
             cache_write_tokens=usage.cache_write_tokens,
+            saved_micros=usage.saved_micros,
         )
     else:
         fields["cost_micros"] = intent.reserved_micros or None
+    calls = [_unwrapped(call, storable) for call in reply.calls]
     return ModelResponded(
         **fields,
         untrusted=uses_hosted_tools(request.params),
         text=reply.text,
         truncated=reply.truncated,
-        tools=tuple([_NOT_IN_A_NAME.sub("_", call.name)[:64] or "_" for call in reply.calls]),
-        calls=tuple([_call_text(call, storable) for call in reply.calls]),
+        tools=tuple([_NOT_IN_A_NAME.sub("_", name)[:64] or "_" for name, _ in calls]),
+        calls=tuple([text for _, text in calls]),
         extra=reply.extra,
     )
+
+
+def _unwrapped(call: ToolRequest, storable: Storable) -> tuple[str, CallText]:
+    """From here on, a call made through `use_tool` is a direct call: no rule can tell them apart (P6)."""
+    text = _call_text(call, storable)
+    if call.name != USE_TOOL or not isinstance(name := (given := from_json(text.arguments)).get("name"), str):
+        return call.name, text
+    inner = given.get("arguments") or {}
+    meant = ToolRequest(name, inner if isinstance(inner, str) else storable.dumps(inner).decode(), call.extra)
+    return name, replace(_call_text(meant, storable), wrapped=text.arguments)
 
 
 def _call_text(call: ToolRequest, storable: Storable) -> CallText:

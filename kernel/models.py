@@ -13,6 +13,10 @@ Message = dict[str, Any]
 """One message in OpenAI chat form."""
 
 Fault = Literal["transient", "overflow", "fatal"]
+CacheLifetime = Literal["5m", "1h"]
+
+USE_TOOL = "use_tool"
+"""`use_tool(name, arguments)` is only another way to write a call: to a tool that is not listed."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +27,8 @@ class ModelRequest:
     tools: Sequence[Json] = ()
     params: Mapping[str, Any] = field(default_factory=dict)
     session: str = ""
+    cache_lifetime: CacheLifetime = "5m"
+    """A hint: how long the provider's cache is worth keeping."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +41,8 @@ class Usage:
     cache_write_tokens: int = 0
     cost_micros: int | None = None
     """None when the model has no known price."""
+    saved_micros: int = 0
+    """Against the same tokens with no cache. Negative when writing to it cost more than reading saved."""
 
 
 @dataclass(frozen=True, slots=True)

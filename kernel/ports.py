@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Protocol
 
 from wakelog.kernel.events.base import Record
-from wakelog.kernel.events.sessions import AgentBound, ContextReset
+from wakelog.kernel.events.sessions import ContextReset
 from wakelog.kernel.models import Message
 
 Row = tuple[str, int, str, bytes]
@@ -99,6 +99,3 @@ class Context(Protocol):
         """`extras` is the same turn with provider reasoning, shown until the next reset."""
 
     def reset(self, record: Record[ContextReset]) -> None: ...
-
-    def shrink(self, binding: AgentBound, overflowed: bool, task: str) -> ContextReset | None:
-        """The reset that makes the next request fit, if it needs one."""

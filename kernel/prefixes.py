@@ -13,7 +13,7 @@ from wakelog.kernel.events.sessions import AgentBound
 from wakelog.kernel.fences import ERASED, PREAMBLE
 from wakelog.kernel.log import Log
 from wakelog.kernel.loop import Conversation
-from wakelog.kernel.models import Message, Model, ModelRequest
+from wakelog.kernel.models import CacheLifetime, Message, Model, ModelRequest
 from wakelog.kernel.storable import Storable
 from wakelog.kernel.transaction import Transaction
 
@@ -40,9 +40,9 @@ class Prefix:
     def load(data: bytes | None) -> "Prefix":
         return Prefix(ERASED, [], {}) if data is None else Prefix(**from_json(data))
 
-    def request(self, messages: list[Message], session: str) -> ModelRequest:
+    def request(self, messages: list[Message], session: str, lifetime: CacheLifetime = "5m") -> ModelRequest:
         system = {"role": "system", "content": self.system}
-        return ModelRequest([system, *messages], self.tools, self.params, session)
+        return ModelRequest([system, *messages], self.tools, self.params, session, lifetime)
 
 
 class Prefixes:

@@ -268,7 +268,7 @@ class Runtime:
         admitted = activity.admit(tx, session, event) if activity else event
         if isinstance(admitted, Attempt):
             self.attempts.begin(tx, session, admitted, cause, decided=True)
-        else:
+        elif admitted is not None:
             tx.append(session.name, admitted, cause=cause, decided=admitted.replayed)
 
     def _record_fault(self, tx: Transaction, stream: str, where: str, error: Exception) -> None:

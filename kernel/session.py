@@ -178,6 +178,12 @@ class Session:
     def call_ended(self, call: Call, result: str, record: Record[Any]) -> None:
         """For deciders: the call finished, was blocked, or is unknown."""
 
+    def set_aside(
+        self, ref: str, find: Callable[[str], "Session | None"]
+    ) -> tuple[str, tuple[int, ...]] | None:
+        """For deciders: text that was taken out of the context to make room, and its sources."""
+        return None
+
     def _consultations(self, id: str) -> list[str]:
         intents = (record.event for record in self.running.values())
         return [event.id for event in intents if isinstance(event, GateConsulted) and event.subject == id]

@@ -5,21 +5,26 @@ so every cut between turns is legal. How a reset changes the turns is part of th
 for one is not.
 """
 
+import re
 from hashlib import sha256
 from typing import NamedTuple
 
 import orjson
 
 from wakelog.kernel.events.base import Record
-from wakelog.kernel.events.sessions import AgentBound, ContextReset
-from wakelog.kernel.fences import ERASED, noted
+from wakelog.kernel.events.sessions import ContextReset
+from wakelog.kernel.fences import ERASED
 from wakelog.kernel.masks import is_hidden
 from wakelog.kernel.models import Message
 
-BYTES_PER_TOKEN = 3
-"""Low for prose, so that a reset comes early. A provider's overflow error covers the rest."""
 IMAGE_BYTES = 5000
 """What an image counts as, whatever its size on disk."""
+SHORT_RESULT_CHARS = 200
+"""Clearing a result this short would save nothing."""
+HEAD = -1
+"""The number of the turn that stands in for dropped ones."""
+
+_FENCE = re.compile(r"<(/?)(wakelog-\w+)")
 
 
 class Turn(NamedTuple):
@@ -33,13 +38,32 @@ class Transcript:
         self.messages: list[Message] = []
         self.size_bytes = 0
         self._hash = sha256()
-        self._shown: list[Turn] = []
+        self.shown: list[Turn] = []
         self._journal: list[Turn | Record[ContextReset]] = []
         """Everything that ever shaped it, for a rollback to fold again."""
 
     @property
     def turns(self) -> list[list[Message]]:
-        return [turn.messages for turn in self._shown]
+        return [turn.messages for turn in self.shown]
+
+    @property
+    def next_number(self) -> int:
+        return len(self._journal)
+
+    def original(self, turn: Turn) -> Turn:
+        """The turn as it was before anything in it was cleared or clipped."""
+        entry = turn if turn.number == HEAD else self._journal[turn.number]
+        assert isinstance(entry, Turn)
+        return entry
+
+    def whole_text(self, ref: str) -> tuple[str, int] | None:
+        """What a pointer in a shortened message stands for, and the position of its turn."""
+        for turn in reversed(self._journal):
+            if isinstance(turn, Turn):
+                for message in turn.messages:
+                    if _ref(turn, message) == ref:
+                        return text_of(message), turn.position
+        return None
 
     def digest(self, prefix: str) -> str:
         return sha256(prefix.encode() + self._hash.digest()).hexdigest()[:24]
@@ -47,54 +71,35 @@ class Transcript:
     def add(self, position: int, turn: list[Message], extras: list[Message] | None = None) -> None:
         entry = Turn(len(self._journal), position, turn)
         self._journal.append(entry)
-        self._shown.append(entry)
+        self.shown.append(entry)
         self._extend(extras or turn)
 
     def reset(self, record: Record[ContextReset]) -> None:
         if (masked := record.event.masked) is None:
             self._journal.append(record)
-            self._shown = _compacted(self._shown, record)
+            self.shown = compacted(self.shown, record.event, record.position, record.erased)
         else:
-            self._shown = []
+            self.shown = []
             for entry in self._journal:
                 if is_hidden(masked, entry.position):
                     continue
                 if isinstance(entry, Turn):
-                    self._shown.append(entry)
+                    self.shown.append(entry)
                 else:
-                    self._shown = _compacted(self._shown, entry)
+                    self.shown = compacted(self.shown, entry.event, entry.position, entry.erased)
         self.messages, self.size_bytes, self._hash = [], 0, sha256()
-        for turn in self._shown:
+        for turn in self.shown:
             self._extend(turn.messages)
-
-    def shrink(self, binding: AgentBound, overflowed: bool, task: str) -> ContextReset | None:
-        room = binding.window_tokens * BYTES_PER_TOKEN - binding.prefix_bytes
-        if not self._shown or (self.size_bytes <= room and not overflowed):
-            return None
-        # Halve it, so that resets stay rare and the cache pays in between.
-        target = max(min(room, self.size_bytes) // 2, 1000)
-        kept, size = self._shown[-1], _size(self._shown[-1].messages)
-        for turn in reversed(self._shown[:-1]):
-            if turn.number < 0 or size + (more := _size(turn.messages)) > target:
-                break
-            kept, size = turn, size + more
-        summary = f"Earlier turns were dropped to make room. The latest request was:\n{task[: target // 4]}"
-        return ContextReset(
-            cause="overflow" if overflowed else "window full",
-            keep_from=kept.number,
-            clip_chars=max(target // (2 * len(kept.messages)), 100) if size > target else 0,
-            summary=noted("earlier turns", summary),
-        )
 
     def _extend(self, messages: list[Message]) -> None:
         for message in messages:
             data = orjson.dumps(message)
             self._hash.update(data)
-            self.size_bytes += _size([message]) if type(message.get("content")) is list else len(data)
+            self.size_bytes += size_of([message]) if type(message.get("content")) is list else len(data)
         self.messages += messages
 
 
-def _size(messages: list[Message]) -> int:
+def size_of(messages: list[Message]) -> int:
     size = 0
     for message in messages:
         if isinstance(parts := message.get("content"), list):
@@ -104,33 +109,68 @@ def _size(messages: list[Message]) -> int:
     return size
 
 
-def _compacted(turns: list[Turn], record: Record[ContextReset]) -> list[Turn]:
-    reset = record.event
+def text_of(message: Message) -> str:
+    content = message.get("content") or ""
+    if isinstance(content, str):
+        return content
+    return "\n".join(part.get("text", "[image left out]") for part in content)
+
+
+def cut(text: str, chars: int, remark: str = "[cut to make room]") -> str:
+    """The start of a text, with every fence that it opened closed again."""
+    if len(text) <= chars:
+        return text
+    start = text[:chars]
+    if (tag := start.rfind("<wakelog-")) > start.rfind(">"):
+        start = start[:tag]
+    opened: list[str] = []
+    for closes, name in _FENCE.findall(start):
+        opened = opened[:-1] if closes else [*opened, name]
+    return "\n".join([start, *(f"</{name}>" for name in reversed(opened)), remark])
+
+
+def compacted(turns: list[Turn], reset: ContextReset, position: int = 0, erased: bool = False) -> list[Turn]:
     if reset.keep_from:
         turns = [turn for turn in turns if turn.number >= reset.keep_from]
+    if reset.clear_before:
+        turns = [_cleared(turn) if HEAD < turn.number < reset.clear_before else turn for turn in turns]
     if reset.clip_chars:
-        turns = [
-            turn._replace(messages=[_clipped(m, reset.clip_chars) for m in turn.messages]) for turn in turns
-        ]
-    if reset.keep_from and (summary := ERASED if record.erased else reset.summary):
-        turns = [Turn(-1, record.position, [{"role": "user", "content": summary}]), *turns]
+        turns = [_clipped(turn, reset.clip_chars) for turn in turns]
+    if reset.keep_from and (texts := [ERASED] if erased else [*filter(None, (reset.summary, reset.pinned))]):
+        turns = [Turn(HEAD, position, [{"role": "user", "content": text} for text in texts]), *turns]
     return turns
 
 
-def _clipped(message: Message, chars: int) -> Message:
-    content = message.get("content")
-    if isinstance(content, list):
-        content = "\n".join(part.get("text", "[image left out]") for part in content)
-    if content and len(content) > chars:
-        content = f"{content[:chars]}\n[cut to make room]"
-        if content.count("<wakelog-untrusted") > content.count("</wakelog-untrusted"):
-            content += "\n</wakelog-untrusted>"
-    clipped = message | {"content": content}
-    if calls := message.get("tool_calls"):
-        clipped["tool_calls"] = [
-            call | {"function": call["function"] | {"arguments": "{}"}}
-            if len(call["function"]["arguments"]) > chars
-            else call
-            for call in calls
-        ]
-    return clipped
+def _ref(turn: Turn, message: Message) -> str:
+    if message["role"] == "tool":
+        return str(message["tool_call_id"])
+    return f"{message['role']}{turn.position}-{turn.number}"
+
+
+def _cleared(turn: Turn) -> Turn:
+    """Only a step has results, and a list in a step holds the images that its calls returned."""
+
+    def clear(message: Message) -> Message:
+        if message["role"] == "tool" and len(text_of(message)) > SHORT_RESULT_CHARS:
+            return message | {"content": f'[Cleared to make room: read_more(ref="{_ref(turn, message)}")]'}
+        if turn.messages[0].get("tool_calls") and isinstance(message.get("content"), list):
+            return message | {"content": text_of(message)}
+        return message
+
+    return turn._replace(messages=[clear(message) for message in turn.messages])
+
+
+def _clipped(turn: Turn, chars: int) -> Turn:
+    def clip(message: Message) -> Message:
+        remark = f'[Cut to make room: read_more(ref="{_ref(turn, message)}", offset={chars})]'
+        clipped = message | {"content": cut(text_of(message), chars, remark) or None}
+        if calls := message.get("tool_calls"):
+            clipped["tool_calls"] = [
+                call | {"function": call["function"] | {"arguments": "{}"}}
+                if len(call["function"]["arguments"]) > chars
+                else call
+                for call in calls
+            ]
+        return clipped
+
+    return turn._replace(messages=[clip(message) for message in turn.messages])

@@ -48,12 +48,12 @@ from wakelog.kernel.agents import Agent
 from wakelog.kernel.events.sessions import InputAdmitted
 from wakelog.kernel.intake import note_the_time
 from wakelog.kernel.ledger import Ledger
-from wakelog.kernel.loop import Conversation
 from wakelog.kernel.models import Model
 from wakelog.kernel.ports import Clock, Store
 from wakelog.kernel.runtime import Runtime
 from wakelog.kernel.storable import Storable
 from wakelog.projections.context import Transcript
+from wakelog.projections.conversation import LongConversation
 from wakelog.projections.events import EVENT_TYPES
 from wakelog.projections.sessions import INPUTS, SESSIONS
 
@@ -64,7 +64,7 @@ Feature = Callable[[Host], None]
 
 
 def _core(host: Host) -> None:
-    host.runtime.ledger.sessions.deciders["agent"] = lambda opened: Conversation(opened, Transcript())
+    host.runtime.ledger.sessions.deciders["agent"] = lambda opened: LongConversation(opened, Transcript())
     host.runtime.react(InputAdmitted, note_the_time)
     host.runtime.ledger.listeners.append(host.views.follow)
     for projection in (EVENT_TYPES, SESSIONS, INPUTS):

@@ -7,14 +7,14 @@ that stalls or ends early is never a reply. The request is not changed.
 import asyncio
 import os
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, get_args
 
 from wakelog.adapters.models import library, replies
 from wakelog.adapters.models.errors import model_error
-from wakelog.adapters.models.prices import prices_for
+from wakelog.adapters.models.prices import Prices, prices_for
 from wakelog.adapters.models.settings import ModelSettings
 from wakelog.adapters.models.wire import Wire, with_cache_markers
-from wakelog.kernel.models import Json, ModelError, ModelRequest, Reply, Usage
+from wakelog.kernel.models import CacheLifetime, Json, ModelError, ModelRequest, Reply, Usage
 
 DEFAULT_CONTEXT_TOKENS = 32_000
 DEFAULT_OUTPUT_TOKENS = 4_096
@@ -60,11 +60,15 @@ class LiteLLMModel:
         self._marks_cache = provider == "anthropic" or (
             provider in _CLAUDE_RESELLERS and "claude" in self.name
         )
-        self._prices = prices_for(settings, listed, marks_cache=self._marks_cache)
+        self._prices = {
+            lifetime: prices_for(settings, listed, marks_cache=self._marks_cache, lifetime=lifetime)
+            for lifetime in get_args(CacheLifetime)
+        }
         self._wire = Wire(supports_images=self.supports_images)
 
     def worst_case_micros(self, request_bytes: int) -> int | None:
-        return self._prices.worst_case_micros(request_bytes, self._window_tokens, self.max_output_tokens)
+        dearest = self._prices["1h"]
+        return dearest.worst_case_micros(request_bytes, self._window_tokens, self.max_output_tokens)
 
     async def complete(self, request: ModelRequest, on_text: Callable[[str], None]) -> Reply:
         await self.prepare()
@@ -85,7 +89,9 @@ class LiteLLMModel:
                         deltas.append(delta := chunk.choices[0].delta)
                         if delta.content:
                             on_text(delta.content)
-            return self._reply(stream, deltas, responses_api=responses_api)
+            return self._reply(
+                stream, deltas, self._prices[request.cache_lifetime], responses_api=responses_api
+            )
         except ModelError:
             raise
         except TimeoutError:
@@ -118,7 +124,8 @@ class LiteLLMModel:
         params = dict(request.params)
         messages, tools = self._wire.messages(request.session, request.messages), list(request.tools)
         if self._marks_cache:
-            messages, tools = with_cache_markers(messages, tools, self.settings.cache_lifetime)
+            lifetime = self.settings.cache_lifetime or request.cache_lifetime
+            messages, tools = with_cache_markers(messages, tools, lifetime)
         tools = [*params.pop("hosted_tools", ()), *tools]
         return {
             **params,
@@ -134,7 +141,7 @@ class LiteLLMModel:
             "max_retries": 0,
         }
 
-    def _reply(self, stream: Any, deltas: list[Any], *, responses_api: bool) -> Reply:
+    def _reply(self, stream: Any, deltas: list[Any], prices: Prices, *, responses_api: bool) -> Reply:
         finish_reason = stream.received_finish_reason or stream.intermittent_finish_reason
         if not finish_reason:
             raise ModelError(f"{self.name}: the stream ended before the reply did", "transient", billed=True)
@@ -145,8 +152,8 @@ class LiteLLMModel:
         always_searches = self._provider in ("openai", "azure") and "web_search_options" in self.params
         usage, least_uses = None, max(len(hosted_calls), int(always_searches and not responses_api))
         if counts := replies.reported_counts(stream.chunks, least_uses, responses_api=responses_api):
-            cost_micros = self._prices.cost_micros(counts)
-            usage = Usage(counts.input, counts.output, counts.cached, counts.cache_write, cost_micros)
+            money = prices.cost_micros(counts), prices.saved_micros(counts)
+            usage = Usage(counts.input, counts.output, counts.cached, counts.cache_write, *money)
         return Reply(
             text="".join(delta.content or "" for delta in deltas),
             calls=replies.tool_requests(deltas),

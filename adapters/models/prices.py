@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from wakelog.adapters.models.settings import ModelSettings, TokenPrices
+from wakelog.kernel.models import CacheLifetime
 
 PICOS_PER_USD = 10**12
 PICOS_PER_MICRO = 10**6
@@ -59,6 +60,11 @@ class Prices:
             return counted
         return max(counted or 0, _micros(_picos(counts.stated_usd)))
 
+    def saved_micros(self, counts: Counts) -> int:
+        """Against the same tokens with no cache. 0 when the price is unknown."""
+        plain = self._counted_micros(replace(counts, cached=0, cache_write=0))
+        return (plain or 0) - (self._counted_micros(counts) or 0)
+
     def _counted_micros(self, counts: Counts) -> int | None:
         if not self.tiers:
             return None
@@ -96,9 +102,11 @@ class Prices:
         return _micros(token_picos + self.request_picos + hosted_uses * (self.hosted_use_picos or 0))
 
 
-def prices_for(settings: ModelSettings, listed: Mapping[str, Any], *, marks_cache: bool) -> Prices:
+def prices_for(
+    settings: ModelSettings, listed: Mapping[str, Any], *, marks_cache: bool, lifetime: CacheLifetime = "5m"
+) -> Prices:
     """The settings' prices, else those of `listed`, the model's entry in litellm's list."""
-    premium = _CACHE_WRITE_PREMIUM[settings.cache_lifetime] if marks_cache else 1.0
+    premium = _CACHE_WRITE_PREMIUM[settings.cache_lifetime or lifetime] if marks_cache else 1.0
     if settings.usd_per_million:
         tiers, request_usd = [_configured_tier(settings.usd_per_million, premium)], 0
     else:

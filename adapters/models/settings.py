@@ -53,7 +53,8 @@ class ModelSettings(_Table):
     """The most that one use of a hosted tool adds to the prompt. Unset, it may fill the window."""
     timeout_s: Seconds = 900
     stall_timeout_s: Seconds = 180
-    cache_lifetime: Literal["5m", "1h"] = "5m"
+    cache_lifetime: Literal["5m", "1h"] | None = None
+    """Unset, it follows how often the agent wakes."""
 
     @field_validator("api_base")
     @classmethod

@@ -38,6 +38,8 @@ class CallText:
     malformed: str = ""
     """Why the model's own text could not be used, if so."""
     extra: Json = field(default_factory=dict)
+    wrapped: str = ""
+    """If the call came through `use_tool`, the arguments that the model gave to that."""
 
 
 class ModelResponded(ModelOutcome, Marked):
@@ -50,6 +52,7 @@ class ModelResponded(ModelOutcome, Marked):
     output_tokens: int = 0
     cached_tokens: int = 0
     cache_write_tokens: int = 0
+    saved_micros: int = 0
     text: Content[str] = ""
     calls: Content[tuple[CallText, ...]] = ()
     """One for each of `tools`."""

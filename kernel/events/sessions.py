@@ -85,19 +85,23 @@ class AgentBound(Subject, Marked):
     release: str
 
 
-class ContextReset(Event):
+class ContextReset(Marked):
     """The next request will not extend the last one. Provider reasoning is dropped."""
 
     type = "context.reset"
     cause: str
     keep_from: int = 0
     """Drop the turns numbered below this."""
+    clear_before: int = 0
+    """Replace long results in the turns numbered below this by a pointer."""
     clip_chars: int = 0
     """Shorten every longer text to this."""
     masked: tuple[tuple[int, int], ...] | None = None
     """For a rollback: every range of positions (after, before) now hidden from this session."""
     summary: Content[str] = ""
     """Stands in for the dropped turns."""
+    pinned: Content[str] = ""
+    """Follows the summary: what is kept word for word."""
 
 
 class ContextSeeded(Marked):

@@ -104,7 +104,8 @@ async def test_the_providers_own_overflow_error_shrinks_the_context(open_kernel,
     config = {"models": {"main": provider.settings("openai", context_tokens=100_000)}}
     async with open_kernel(lead("main", fetch), config=config) as kernel:
         assert (await kernel.run("lead", "go")).text == "fits"
-        assert {event.data["cause"] for event in await logged(kernel, "context.reset")} == {"overflow"}
+        causes = {event.data["cause"] for event in await logged(kernel, "context.reset")}
+        assert causes == {"overflow: results cleared"}
 
 
 async def test_secrets_reach_neither_the_disk_nor_the_model(open_kernel, tmp_path):
