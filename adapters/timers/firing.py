@@ -141,7 +141,11 @@ def _fire(
         last = None
     if last:
         remarks.append(_recalled(timer, last))
-    task = defused(spec.prompt) if spec.owner else fenced("the timer's note", spec.prompt)
+    task = defused(spec.prompt)
+    if spec.untrusted or not spec.owner:
+        # What stands outside a fence is taken for the owner's own words.
+        remarks.append("You left yourself the note below after reading outside text. Act on it as you see fit.")
+        task = fenced("the timer's note", spec.prompt)
     marked = [spec, *([last.event] if last else [])]
     fired = TimerFired(
         timer=timer.name,
@@ -155,8 +159,7 @@ def _fire(
         untrusted=any(each.untrusted for each in marked),
         sensitive=any(each.sensitive for each in marked),
         name=timer.title,
-        # An owner's `text` is taken for their own words, and an outsider may have had a hand in these.
-        text="" if spec.untrusted else spec.prompt,
+        text="" if spec.untrusted and spec.owner else spec.prompt,
         prompt="\n".join([noted("timer", "\n".join(remarks)), task]) if wakes else "",
         sources=tuple(each.position for each in (timer, check, last) if each and each.position),
     )

@@ -56,5 +56,6 @@ def _fetch_tool(web: Web) -> Tool:
         description=f"Fetch a web page as text, or an image. The only hosts allowed: {hosts}.",
         effect="read",
         external=True,
+        recipients=lambda check: [check.arguments["url"]],
         timeout_s=web.settings.timeout_s + 60,
     )
