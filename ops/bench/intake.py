@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import httpx
 import uvicorn
-from fastapi import FastAPI, Response
+from fastapi import FastAPI
 
 import wakelog
 from wakelog.adapters.http import server
@@ -73,9 +73,8 @@ def _run(kind: str, data: Path, listener: socket.socket) -> None:
 async def _serve_empty(listener: socket.socket) -> None:
     app = FastAPI()
 
-    @app.post("/v1/events")
-    async def empty() -> Response:
-        return Response(status_code=202)
+    @app.post("/v1/events", status_code=202)
+    async def empty() -> None: ...
 
     await uvicorn.Server(uvicorn.Config(app, log_config=None, access_log=False, lifespan="off")).serve(
         [listener]
