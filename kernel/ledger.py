@@ -118,6 +118,7 @@ class Ledger:
     def _write(self) -> None:
         if self._store.presence or self._commit_s >= SLOW_COMMIT_S:
             self._slow_write = asyncio.create_task(self._write_off_the_loop())
+            self._slow_write.add_done_callback(lambda _: self._write_next())
             return
         group = Group()
         try:
@@ -139,8 +140,9 @@ class Ledger:
             self._acknowledge(group)
         except Exception as error:
             self._fail(group, error)
-        finally:
-            self._write_next()
+        except asyncio.CancelledError:
+            self._fail(group, StorageError("The commit was cancelled."))
+            raise
 
     def _write_next(self) -> None:
         self.busy = bool(self._queue)

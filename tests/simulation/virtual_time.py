@@ -5,6 +5,8 @@ import contextvars
 import selectors
 from datetime import UTC, datetime
 
+MAX_SIMULATED_S = 1000
+
 current_worker = contextvars.ContextVar("current_worker", default=None)
 
 
@@ -14,6 +16,9 @@ class _Selector(selectors.SelectSelector):
     def select(self, timeout=None):
         assert timeout is not None, "everything waits and nothing is due"
         self.now += timeout
+        if self.now > MAX_SIMULATED_S:
+            self.now = 0
+            raise TimeoutError(f"It never ends: {asyncio.all_tasks()}")
         return []
 
 
