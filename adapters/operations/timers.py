@@ -1,18 +1,21 @@
 """Seeing, setting and trying timers."""
 
+import asyncio
 import builtins
 from dataclasses import dataclass
 from datetime import datetime
 
 from wakelog.adapters.operations.base import Operations, operation
-from wakelog.adapters.timers.firing import is_busy, start
+from wakelog.adapters.timers.firing import is_busy, is_working, start
 from wakelog.adapters.timers.state import Timer
 from wakelog.adapters.timers.timetable import Timetable, first_due, next_due, progress_of, stream_of
 from wakelog.adapters.timers.tools import new_timer
 from wakelog.kernel.errors import BadInput, Conflict
 from wakelog.kernel.events.base import moment
-from wakelog.kernel.events.timers import Report, TimerCancelled
+from wakelog.kernel.events.timers import Report, TimerCancelled, TimerConcluded
 from wakelog.kernel.transaction import Transaction
+
+POLL_S = 0.05
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,20 @@ class TimerSummary:
     """The config, the owner or a session."""
     report: Report
     prompt: str
+
+
+@dataclass(frozen=True)
+class Firing:
+    session: str
+    conclusion: str
+    """nothing, finding, same or broken; or else waiting or cancelled."""
+    told: bool
+    """The owner was sent a notice."""
+    text: str
+
+    @property
+    def ok(self) -> bool:
+        return self.conclusion in ("nothing", "finding", "same")
 
 
 class Timers(Operations):
@@ -69,16 +86,23 @@ class Timers(Operations):
         await self.host.runtime.transact(cancel)
 
     @operation("POST /v1/timers/{name}/fire", "timers fire", "run")
-    async def fire(self, name: str) -> TimerSummary:
-        """Fire a timer now, besides its schedule."""
+    async def fire(self, name: str) -> Firing:
+        """Fire a timer now, besides its schedule, and wait for what it finds or for it to need a person."""
+        runtime = self.host.runtime
+        if not runtime.running:
+            raise Conflict(f"This kernel is closed, or was opened to {self.host.mode} only, so nothing runs.")
 
-        def fire(tx: Transaction) -> TimerSummary:
+        def begin(tx: Transaction) -> str:
             if is_busy(tx, timer := self._timetable.get(tx, name)):
                 raise Conflict(f"Its last firing, {progress_of(tx, name).session}, has not ended.")
-            start(tx, timer, tx.now)
-            return _summary(tx, timer)
+            if timer.spec.agent:
+                self.host.agent_name(timer.spec.agent)
+            return start(tx, timer, tx.now)
 
-        return await self.host.runtime.transact(fire)
+        session = await runtime.transact(begin)
+        while (firing := await runtime.transact(lambda tx: _outcome(tx, session))) is None:
+            await asyncio.sleep(POLL_S)
+        return firing
 
     @operation(
         "GET /v1/timers", "timers list", "read", ("name", "agent", "schedule", "next", "conclusion", "prompt")
@@ -115,3 +139,14 @@ def _summary(tx: Transaction, timer: Timer) -> TimerSummary:
         report=timer.spec.report,
         prompt=timer.spec.prompt,
     )
+
+
+def _outcome(tx: Transaction, name: str) -> Firing | None:
+    session = tx.session(name)
+    if is_working(session):
+        waiting = any(wait.event.needs_person for wait in session.waits.values())
+        return Firing(name, "waiting", False, "See `wakelog pending`.") if waiting else None
+    for record in tx.history(name):
+        if isinstance(event := record.event, TimerConcluded):
+            return Firing(name, event.conclusion, event.told, event.text)
+    return Firing(name, "cancelled", False, "")

@@ -24,6 +24,7 @@ from wakelog.kernel.events.tools import ToolFinished
 from wakelog.kernel.fences import defused, fenced, noted
 from wakelog.kernel.intake import add_note, open_session, request_job, tell_owner
 from wakelog.kernel.loop import Conversation
+from wakelog.kernel.session import Session
 from wakelog.kernel.transaction import Transaction
 
 ON_TIME_MS = 300_000
@@ -74,7 +75,9 @@ class Firings:
         if (timer := self._firing_in(tx, record.stream)) is None:
             return
         event, session = record.event, tx.session(record.stream)
-        if event.status == "cancelled":
+        ours = any(isinstance(request.event, TimerFired) for request in session.requests)
+        # A broken firing can be retried, but a person's later talk in its session is no report.
+        if event.status == "cancelled" or (progress_of(tx, timer.name).conclusion and not ours):
             return
         if event.status != "done":
             _conclude(tx, timer, record, "broken", event.reason)
@@ -101,9 +104,10 @@ class Firings:
 
 def is_busy(tx: Transaction, timer: Timer) -> bool:
     progress = progress_of(tx, timer.name)
-    if not progress.session or progress.conclusion:
-        return False
-    session = tx.session(progress.session)
+    return bool(progress.session) and not progress.conclusion and is_working(tx.session(progress.session))
+
+
+def is_working(session: Session) -> bool:
     running = isinstance(session, Conversation) and session.run
     queued = any(record.event.wakes for record in session.arrivals)
     return bool(running or queued or session.inbox or session.calls or session.waits)
@@ -144,7 +148,9 @@ def _fire(
     task = defused(spec.prompt)
     if spec.untrusted or not spec.owner:
         # What stands outside a fence is taken for the owner's own words.
-        remarks.append("You left yourself the note below after reading outside text. Act on it as you see fit.")
+        remarks.append(
+            "You left yourself the note below after reading outside text. Act on it as you see fit."
+        )
         task = fenced("the timer's note", spec.prompt)
     marked = [spec, *([last.event] if last else [])]
     fired = TimerFired(

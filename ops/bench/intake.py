@@ -33,22 +33,23 @@ class _Load(NamedTuple):
 
 
 async def measure(folder: Path, scale: float = 1.0) -> dict[str, float]:
-    """While `waiting`, every model request hangs. While `answering`, each is answered at once."""
+    """Each event opens a session, in three settings.
+
+    While `recording`, no agent runs. While `waiting`, runs begin and every model request hangs. While
+    `answering`, each run goes to its end.
+    """
     requests, loads = max(int(REQUESTS * scale), CLIENTS), {}
-    for kind in ("empty", "waiting", "answering"):
+    for kind in ("empty", "recording", "waiting", "answering"):
         (data := folder / kind).mkdir(parents=True, exist_ok=True)
         token, ids = owner_token(data), count()
         async with _serving(kind, data) as port:
             await _load(port, token, ids, max(requests // 10, CLIENTS))
             loads[kind] = await _load(port, token, ids, requests)
-    return {
-        "empty_route_per_s": loads["empty"].per_s,
-        "events_per_s": loads["waiting"].per_s,
-        "events_share_of_empty_route": loads["waiting"].per_s / loads["empty"].per_s,
-        "events_with_whole_runs_per_s": loads["answering"].per_s,
-        "events_with_whole_runs_share_of_empty_route": loads["answering"].per_s / loads["empty"].per_s,
-        "client_cpu_share": max(load.client_cpu_share for load in loads.values()),
-    }
+    empty = loads.pop("empty")
+    figures = {"empty_route_per_s": empty.per_s, "client_cpu_share": empty.client_cpu_share}
+    for kind, load in loads.items():
+        figures |= {f"{kind}_per_s": load.per_s, f"{kind}_share_of_empty_route": load.per_s / empty.per_s}
+    return figures
 
 
 @asynccontextmanager
@@ -87,7 +88,8 @@ async def _serve_kernel(kind: str, data: Path, listener: socket.socket) -> None:
             await asyncio.Event().wait()
         return "done"
 
-    async with wakelog.open(data, agents=[wakelog.Agent("lead", FunctionModel(script))]) as kernel:
+    agents = [wakelog.Agent("lead", FunctionModel(script))]
+    async with wakelog.open(data, agents=agents, mode="write" if kind == "recording" else "serve") as kernel:
         await server.serve(kernel, listener, lambda url: None)
 
 

@@ -227,8 +227,7 @@ async def test_a_rollback_removes_and_restores_timers_but_refires_nothing(open_k
 async def test_firing_by_hand_leaves_the_schedule_alone(open_kernel, clock):
     async with open_kernel(lead(playing("Found.")), config=hourly(), clock=clock) as kernel:
         [before] = await kernel.timers.list()
-        await kernel.timers.fire("watch")
-        await kernel.idle(patience_s=0)
+        assert (await kernel.timers.fire("watch")).text == "Found."
         [after] = await kernel.timers.list()
         assert (after.next, after.conclusion) == (before.next, "finding")
 
@@ -264,3 +263,12 @@ async def test_an_address_that_came_from_outside_text_is_not_one_the_owner_named
         fired = (await logged(kernel, "timer.fired"))[-1].data
         assert fired["owner"] and fired["untrusted"] and fired["sensitive"]
         assert [event.data["tool"] for event in await logged(kernel, "approval.requested")] == ["send"]
+
+
+async def test_a_retry_is_reported_but_talk_in_a_broken_firing_is_not(open_kernel, clock):
+    failure = ModelError("Bad key", "fatal", billed=False)
+    model = playing(failure, "Just talk.", failure, "Found.")
+    async with open_kernel(lead(model), config=hourly(), clock=clock) as kernel:
+        await kernel.run("lead", "Why?", session=(await kernel.timers.fire("watch")).session)
+        await kernel.retry((await kernel.timers.fire("watch")).session)
+        assert (await reports(kernel))[1:] == ["Found."]
