@@ -27,6 +27,7 @@ from wakelog.kernel.models import (
     Reply,
     ToolRequest,
     uses_hosted_tools,
+    without_hosted_tools,
 )
 from wakelog.kernel.prefixes import Prefixes
 from wakelog.kernel.session import Session
@@ -116,7 +117,8 @@ class ModelCalls:
 
         def admit(tx: Transaction) -> Attempt | Event:
             id = f"ask{tx.position + 1}"
-            data = tx.storable.dumps({"messages": messages, "params": model.params})
+            # Hosted tools pass no gate, and a summary or a review holds private text.
+            data = tx.storable.dumps({"messages": messages, "params": without_hosted_tools(model.params)})
             granted = self.budget.reserve(tx, tx.session(session), id, model, len(data))
             if not isinstance(granted, Reservation):
                 return granted

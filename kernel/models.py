@@ -71,6 +71,12 @@ def uses_hosted_tools(params: Mapping[str, Any]) -> bool:
     return bool(params.get("hosted_tools")) or "web_search_options" in params
 
 
+def without_hosted_tools(params: Mapping[str, Any]) -> Json:
+    return {
+        name: value for name, value in params.items() if name not in ("hosted_tools", "web_search_options")
+    }
+
+
 class ModelError(Exception):
     """A failed attempt. `billed` is False only when the provider certainly did no work."""
 
