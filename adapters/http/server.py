@@ -1,6 +1,7 @@
 """Serving the API. The address is left in the data folder, so that the CLI can send its writes here."""
 
 import asyncio
+import gc
 import signal
 import socket
 from collections.abc import Callable, Iterator
@@ -31,9 +32,13 @@ class _Server(uvicorn.Server):
 
 def listen(host: str, port: int) -> socket.socket:
     try:
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family)
     except (OSError, OverflowError) as error:
         raise ConfigError(f"Cannot listen on {host}:{port}: {error}. Choose another with --port.") from error
+    # asyncio leaves this out for such a socket, and each reply's body then waits 40 ms for an ACK.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 def build_app(kernel: Running) -> FastAPI:
@@ -51,6 +56,9 @@ async def serve(kernel: Running, listener: socket.socket, announce: Callable[[st
     config = uvicorn.Config(
         build_app(kernel), log_config=None, access_log=False, lifespan="off", timeout_graceful_shutdown=2
     )
+    # With the defaults, a third of the time under load goes to collections that find nothing.
+    gc.freeze()
+    gc.set_threshold(50_000)
     address = kernel.host.folder.address_file
     address.write_text(url)
     try:
