@@ -103,13 +103,15 @@ def start_child(
     asked = (
         request.model_dump(include={"asker", "sender", "owner", "authenticated", "text"}) if request else {}
     )
+    origin = next((getattr(request, "origin", r.position) for r in parent.requests if r.event is request), 0)
     received = TaskReceived(
         **asked,
         untrusted=parent.untrusted,
         sensitive=parent.sensitive,
         prompt=defused(task),
         arguments=arguments,
-        sources=(context.position, *(r.position for r in parent.requests if r.event is request)),
+        origin=origin,
+        sources=(context.position, origin) if origin else (context.position,),
     )
     tx.append(name, received)
     return name

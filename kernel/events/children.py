@@ -11,6 +11,8 @@ class TaskReceived(Input):
     """
 
     type = "task.received"
+    origin: int = 0
+    """The position of the asker's own input, however often the work was handed on since."""
     arguments: Content[Json | None] = None
     """For a workflow that was called as a tool."""
 
