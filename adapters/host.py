@@ -20,6 +20,7 @@ from wakelog.kernel.intake import Receipt
 from wakelog.kernel.models import Model
 from wakelog.kernel.runtime import Runtime
 from wakelog.kernel.tools import Tool, tool
+from wakelog.kernel.transaction import Transaction
 from wakelog.projections.views import Views
 
 if TYPE_CHECKING:
@@ -74,6 +75,8 @@ class Host:
         """By suffix: takes in a file, given its name, its bytes and perhaps an agent."""
         self.on_start: list[Callable[[], Awaitable[None]]] = []
         """Run before any session moves, in every mode that writes."""
+        self.on_rehearse: list[Callable[[Transaction], bool]] = []
+        """In place of `on_start`: learn tools from the real log alone. False if some stay unknown."""
         self.services: list[Service] = [runtime.watch_other_workers]
         """Run for as long as we serve, and started again if they raise."""
         self.on_close = AsyncExitStack()
@@ -92,6 +95,8 @@ class Host:
         """Opens another kernel with this one's features. Takes data, agents, config, mode, clock, store."""
         self.model_settings = config.table("models", dict[str, ModelSettings], {})
         self.models: dict[str, Model] = {}
+        self.given_agents = tuple(agents)
+        """Those from Python, before any feature changed them."""
         self.agents = self._declared(agents)
         self._tasks: list[asyncio.Task[None]] = []
 

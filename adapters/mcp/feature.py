@@ -53,6 +53,7 @@ def install(host: Host) -> None:
     host.runtime.ledger.folds.add(LISTINGS)
     host.runtime.models.prefixes.sections.append(warn)
     host.on_start.append(start)
+    host.on_rehearse += [server.recall for server in used_by(*host.agents.values())]
     host.services.append(keep_looking)
     host.checks.append(check)
 

@@ -62,7 +62,7 @@ class Server:
 
     async def start(self) -> None:
         """Waits for the server only if its tools are not known yet."""
-        known = await self._host.runtime.transact(self._recall)
+        known = await self._host.runtime.transact(self.recall)
         if self._host.mode != "write":
             self.look()
             if self._looking and not known:
@@ -129,7 +129,7 @@ class Server:
     def _last(self, tx: Transaction) -> McpListed | None:
         return tx.record(position).event if (position := tx.get(LISTINGS, self.name)) else None
 
-    def _recall(self, tx: Transaction) -> bool:
+    def recall(self, tx: Transaction) -> bool:
         if (last := self._last(tx)) and last.target == self._target() and (data := tx.blob(last.blobs[0])):
             self._take(orjson.loads(data), last.pinned)
         return self._listing is not None

@@ -84,11 +84,12 @@ def install(host: Host) -> None:
     ledger.sessions.kinds.update(dict.fromkeys(library.names, KIND))
     runtime.react(RunStarted, runs.bind)
     runtime.react(InputAwaited, pass_on_question)
+    if host.mode != "read":
+        runtime.tools.jobs.update({job.name: job for job in flow_jobs(host)})
 
     async def start() -> None:
         for name in sorted(name for name in toolsets if host.toolsets[name] is not toolsets[name]):
             raise ConfigError(f"The workflow {name} has the name of a built-in tool set. Give it another.")
-        runtime.tools.jobs.update({job.name: job for job in flow_jobs(host)})
         await runtime.transact(runs.compare)
 
     host.on_start.append(start)
