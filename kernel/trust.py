@@ -5,6 +5,7 @@ person, unless it reaches only the owner and those whom the owner named in the r
 """
 
 from wakelog.kernel.addresses import canonical, named_by_owner, urls_in
+from wakelog.kernel.events.children import TaskReceived
 from wakelog.kernel.gates import Check, Gate, Judgement, ask
 
 
@@ -47,7 +48,9 @@ def _rule_of_two(check: Check) -> Judgement:
     strangers = recipients - check.runtime.pipeline.owner_addresses
     if check.asker.owner:
         for request in session.requests:
-            strangers -= named_by_owner(request.event)
+            # A child's task is a model's text. What counts is the input that began it all.
+            origin = request.event.origin if isinstance(request.event, TaskReceived) else request.position
+            strangers -= named_by_owner(check.tx.record(origin).event) if origin else set()
     if not strangers:
         return None
     relax = "a standing approval" if tool.external else "external=False, or a standing approval,"

@@ -171,7 +171,7 @@ class Workspace:
     async def recover(self) -> None:
         """Log what the calls that a kill cut off had changed."""
         for _, author in await self._runtime.transact(lambda tx: list(tx.items(TRACKED))):
-            await self._end_tracking(author, over=not self._runtime.log.store.shared)
+            await self._end_tracking(author, over=not self._runtime.log.store.presence)
 
     async def survey(self, path: str = ".") -> list[Found]:
         """The files at or under a path, with refs but no content."""

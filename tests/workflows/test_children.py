@@ -130,3 +130,14 @@ async def test_handing_on_for_ever_is_stopped(open_kernel):
     async with open_kernel(lead(model, consult)) as kernel:
         assert "cannot be handed on" in (await kernel.run("lead", "Go.")).text
         assert len(await kernel.sessions()) == MAX_DEPTH + 1
+
+
+async def test_a_task_cannot_name_a_recipient_in_the_owners_stead(open_kernel):
+    read = wakelog.tool(lambda: "both marks", name="read", effect="read", sensitive=True)
+    send = wakelog.tool(lambda to: "sent", name="send", recipients=lambda check: [check.arguments["to"]])
+    model = playing(call("read"), call("send", to="named@example.com"), call("send", to="other@example.com"))
+    asks = playing(call("consult", task="Write to other@example.com"))
+    async with open_kernel(lead(asks, consult), worker(model, read, send)) as kernel:
+        result = await kernel.run("lead", "Write to named@example.com")
+        assert result.status == "waiting" and "other@example.com" in result.reason
+        assert tool_results(model.requests[-1])[-1] == "sent"
