@@ -16,8 +16,11 @@ from wakelog.ops.bench.peers import Race
 @click.argument("topics", nargs=-1)
 @click.option("--scale", default=1.0, help="Shrink or grow the sizes.")
 @click.option("--peers", type=click.Path(exists=True, path_type=Path), help="Race the peers in this folder.")
+@click.option("--postgres", metavar="URL", help="Race them on this PostgreSQL server instead.")
 @click.option("--rounds", default=5, help="How often each contender runs each race.")
-def main(topics: tuple[str, ...], scale: float, peers: Path | None, rounds: int) -> None:
+def main(
+    topics: tuple[str, ...], scale: float, peers: Path | None, postgres: str | None, rounds: int
+) -> None:
     """Measure the named topics, or all of them."""
     names = [module.name for module in iter_modules(bench.__path__) if module.name != "__main__"]
     modules = {name: import_module(f"{bench.__name__}.{name}") for name in names}
@@ -27,7 +30,8 @@ def main(topics: tuple[str, ...], scale: float, peers: Path | None, rounds: int)
     with tempfile.TemporaryDirectory() as scratch:
         if peers:
             environments = Path(tempfile.gettempdir()) / "wakelog-peers"
-            for title, figures in Race(peers.resolve(), Path(scratch), environments, rounds).results():
+            race = Race(peers.resolve(), Path(scratch), environments, rounds)
+            for title, figures in race.results_on_postgres(postgres) if postgres else race.results():
                 _report(title, figures)
         for topic in topics or (() if peers else measures):
             (folder := Path(scratch) / topic).mkdir()

@@ -20,6 +20,7 @@ from typing import Any
 PEERS = {"langgraph": "lean", "dbos": "wal", "activegraph": "full", "openai_agents": "default"}
 """Each peer's fastest variant that syncs every decision and result."""
 OUR_VARIANTS = ("sync", "async", "sync+budget", "async+budget")
+MANY = ("--steps", "10", "--sessions", "200", "--model-ms", "50")
 PEER_IMPORT = "langgraph.graph, langgraph.checkpoint.sqlite"
 
 Report = dict[str, Any]
@@ -55,7 +56,7 @@ class Race:
             )
         yield "1,000 steps, KB a step", _medians(reports, "disk_bytes", 1e-6)
         yield "1,000 steps, peak MB", _medians(reports, "rss_mb")
-        reports = self._in_turn(everyone, "--steps", "10", "--sessions", "200", "--model-ms", "50")
+        reports = self._in_turn(everyone, *MANY)
         yield (
             "200 sessions with a 50 ms model, ms a step",
             _with_ratios(_medians(reports, "wall_s", 1000 / 2000)),
@@ -69,6 +70,29 @@ class Race:
         yield "10,000 steps, KB a step", _medians(reports, "disk_bytes", 1e-7)
         modules = zip(pair, ("wakelog", PEER_IMPORT), strict=True)
         yield "import, ms", _with_ratios({each.name: self._import_ms(each, names) for each, names in modules})
+
+    def results_on_postgres(self, server: str) -> Iterator[tuple[str, dict[str, float]]]:
+        """Each run gets a new database on the server, which is dropped afterwards."""
+        import psycopg
+        from sqlalchemy import make_url
+
+        shim = str(Path(__file__).with_name("peer_on_postgres.py"))
+        langgraph, dbos = (
+            Contender(p.name.split()[0], [p.command[0], shim, *p.command[1:]]) for p in self.peers[:2]
+        )
+        saver = ["langgraph-checkpoint-postgres", "psycopg[binary,pool]"]
+        subprocess.run(["uv", "pip", "install", "-q", "-p", langgraph.command[0], *saver], check=True)
+        url = make_url(server).set(database="wakelog_bench").render_as_string(hide_password=False)
+        self._env["WAKELOG_STORE"] = url
+        reports: dict[str, list[Report]] = {}
+        with psycopg.connect(server, autocommit=True) as admin:
+            for contender in [*self.ours[:2], langgraph, dbos] * self._rounds:
+                admin.execute("CREATE DATABASE wakelog_bench")
+                try:
+                    reports.setdefault(contender.name, []).append(self._run(contender, *MANY))
+                finally:
+                    admin.execute("DROP DATABASE wakelog_bench WITH (FORCE)")
+        yield "200 sessions on PostgreSQL, ms a step", _with_ratios(_medians(reports, "wall_s", 1000 / 2000))
 
     def _in_turn(
         self, contenders: list[Contender], *options: str, killed: bool = False
