@@ -103,7 +103,7 @@ class Config:
     def secrets(self) -> list[str]:
         """The values of the variables that any `*_env` key names, providers' keys, and our own."""
         names = [
-            *_env_names(self.tables),
+            *env_names(self.tables),
             "WAKELOG_TOKEN",
             *(n for n in os.environ if n.endswith("_API_KEY")),
         ]
@@ -140,10 +140,10 @@ def _field_names(kind: Any, seen: set[type]) -> Iterator[str]:
         yield from _field_names(argument, seen)
 
 
-def _env_names(value: Any) -> Iterator[str]:
+def env_names(value: Any) -> Iterator[str]:
     if isinstance(value, Mapping):
         for key, item in value.items():
-            yield from [item] if key.endswith("_env") and isinstance(item, str) else _env_names(item)
+            yield from [item] if key.endswith("_env") and isinstance(item, str) else env_names(item)
     elif isinstance(value, list):
         for item in value:
-            yield from _env_names(item)
+            yield from env_names(item)
