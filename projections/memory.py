@@ -231,7 +231,11 @@ def _index(db: Connection, rows: list[Json]) -> None:
         )
         for row in rows
     )
-    SearchIndex(INDEX_NAME).add(db, documents)
+    index = SearchIndex(INDEX_NAME)
+    index.add(db, documents)
+    # Vectors can cost money, and the past is seldom searched.
+    if past := [row["id"] for row in rows if not row["live"]]:
+        index.do_without_vectors(db, past)
 
 
 def _earlier_links(db: Connection, rows: list[Json]) -> dict[int, list[int]]:

@@ -42,7 +42,7 @@ def embedding_for(host: Host, name: str) -> Embedding | None:
         raise host.config.error(f"memory.embedder: there is no [models.{name}]. {hint}")
     return (
         None
-        if host.mode == "read"
+        if not host.runtime.ledger.writable
         else _Paid(host, host.model_settings.get(name) or ModelSettings(model=name))
     )
 

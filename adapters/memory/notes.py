@@ -6,13 +6,14 @@ A note's *slot* is its key and its agent. The newest version in a slot that no r
 import re
 from collections.abc import Iterable
 from hashlib import sha256
+from itertools import product
 from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
 from wakelog.kernel.errors import BadInput, Conflict, NotFound, TooLarge, nearest
-from wakelog.kernel.events.base import Record
-from wakelog.kernel.events.memory import MemoryForgotten, MemoryWritten
+from wakelog.kernel.events.base import Record, moment
+from wakelog.kernel.events.memory import MemoryForgotten, MemoryWritten, Tier
 from wakelog.kernel.folds import Fold
 from wakelog.kernel.tools import explain
 from wakelog.kernel.transaction import Transaction
@@ -23,6 +24,8 @@ MAX_TEXT_CHARS = 20_000
 MAX_KEY_CHARS = 200
 MAX_LISTED = 50
 """Of keywords, and of links."""
+_SUBSTANCE = ("text", "tier", "public", "untrusted", "keywords", "links", "when")
+STANDING_TIERS: tuple[Tier, ...] = ("hot", "warm", "cold")
 
 Version = Record[MemoryWritten]
 
@@ -109,22 +112,41 @@ def draft(
 def write(tx: Transaction, stream: str, note: MemoryWritten) -> Version:
     """Append a version, unless memory has it already: then give the one that it has."""
     note = note.model_copy(update={"text": tx.storable.text(note.text)})
-    words = " ".join(re.sub(r"[.,;:!](?=\s|$)", "", note.text.casefold()).split())
-    day = note.when.date() if note.when and (note.by == "owner" or note.tier == "journal") else ""
-    gist = tx.log.token(f"{note.agent}\0{audience_of(note)}\0{note.tier}\0{day}\0{words}")
-    if not note.key and (same := current(tx, tx.get(GISTS, gist) or "")) and same.event.gist == gist:
-        return same
+    gists = _gists(tx, note)
+    for gist in () if note.key else gists:
+        if (same := current(tx, tx.get(GISTS, gist) or "")) and same.event.gist == gist:
+            return same
     key = note.key or _new_key(tx, note.agent)
-    note = note.model_copy(update={"key": key, "slot": slot_of(tx, key, note.agent), "gist": gist})
+    note = note.model_copy(update={"key": key, "slot": slot_of(tx, key, note.agent), "gist": gists[0]})
     if earlier := current(tx, note.slot):
         if all(getattr(note, name) == getattr(earlier.event, name) for name in _SUBSTANCE):
             return earlier
-        if earlier.event.tier == "journal":
-            raise Conflict(f"{key!r} is in the journal, which is only added to.")
+        _must_be_changeable(earlier.event)
     return tx.append(stream, note)
 
 
-_SUBSTANCE = ("text", "tier", "public", "untrusted", "keywords", "links", "when")
+def forget(tx: Transaction, stream: str, note: MemoryWritten) -> None:
+    _must_be_changeable(note)
+    tx.append(stream, MemoryForgotten(slot=note.slot))
+
+
+def _must_be_changeable(note: MemoryWritten) -> None:
+    if note.tier == "journal":
+        raise Conflict(f"{note.key!r} is in the journal, which is only added to.")
+
+
+def _gists(tx: Transaction, note: MemoryWritten) -> list[str]:
+    """Its own gist, then those of the notes that would make a model's note needless."""
+    words = " ".join(re.sub(r"[.,;:!](?=\s|$)", "", note.text.casefold()).split())
+    places = [(note.agent, audience_of(note), note.tier)]
+    if note.tier in STANDING_TIERS:
+        # The same words on another day are the same fact, unless the owner dated them.
+        day = note.when and note.by == "owner" and note.when.date()
+        if note.by != "owner":
+            places += product((note.agent, ""), (audience_of(note), "public"), STANDING_TIERS)
+    else:
+        day = (note.when or moment(tx.now)).date()
+    return [tx.log.token("\0".join([*place, str(day or ""), words])) for place in places]
 
 
 def _new_key(tx: Transaction, agent: str) -> str:

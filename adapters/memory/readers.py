@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from wakelog.adapters.host import Host
 from wakelog.adapters.memory import notes
 from wakelog.adapters.memory.notes import Version
 from wakelog.kernel.errors import BadInput, NotFound
@@ -20,6 +21,16 @@ from wakelog.kernel.session import Session
 from wakelog.kernel.transaction import Transaction
 from wakelog.projections.memory import audience_of
 from wakelog.projections.memory_queries import ANY
+
+TOOLSET = "memory"
+
+
+def uses_memory(host: Host, agent: str) -> bool:
+    return agent in host.agents and TOOLSET in host.agents[agent].tools
+
+
+def remembering(host: Host, session: Session) -> bool:
+    return uses_memory(host, session.agent)
 
 
 def is_from_outsider(message: Input) -> bool:
@@ -92,7 +103,7 @@ class Reader:
 
     def changeable(self, tx: Transaction, key: str) -> Version:
         """The note with this key, if the session may supersede or forget it."""
-        found = (notes.current(tx, notes.slot_of(tx, key.strip(), agent)) for agent in self.agents)
+        found = (notes.current(tx, notes.slot_of(tx, key.strip("[] "), agent)) for agent in self.agents)
         readable = (n for n in found if n and (not self.outsider or audience_of(n.event) in self.unasked))
         if (note := next(readable, None)) is None:
             raise NotFound(f"There is no note {key!r}.")
@@ -105,14 +116,19 @@ class Reader:
         return note
 
 
+def writer(tx: Transaction, session: Session) -> Reader:
+    if session.mode != "live":
+        raise BadInput("A forked or imported session does not change memory.")
+    return Reader.of(tx, session)
+
+
 def write_from(tx: Transaction, session: Session, note: MemoryWritten, replaces: str = "") -> Version:
     """Write a session's note. It carries the session's marks and who asked, and is never public."""
-    if session.mode != "live":
-        raise BadInput("Nothing was stored: a forked or imported session does not write memory.")
-    reader = Reader.of(tx, session)
-    fields = reader.stamp | {"asker": session.request.asker if session.request else "", "public": False}
+    reader = writer(tx, session)
+    asker = note.asker or (session.request.asker if session.request else "")
+    fields = reader.stamp | {"asker": asker, "public": False}
     if replaces:
-        earlier = reader.changeable(tx, replaces).event
-        fields |= {"key": earlier.key, "agent": earlier.agent}
+        earlier = (version := reader.changeable(tx, replaces)).event
+        fields |= {"key": earlier.key, "agent": earlier.agent, "sources": (*note.sources, version.position)}
         fields |= {name: getattr(note, name) or getattr(earlier, name) for name in ("keywords", "links")}
     return notes.write(tx, session.name, note.model_copy(update=fields))

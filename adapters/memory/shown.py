@@ -38,7 +38,7 @@ def _shown(shown: Shown | None, record: Record[Any]) -> Shown | None:
         event.edition or shown.edition,
         tuple((dict(shown.notes) | dict(event.notes)).items())[-MAX_REMEMBERED:],
         (*shown.passages, *event.passages)[-MAX_REMEMBERED:],
-        record.position if event.caught_up else shown.caught_up,
+        record.position if event.caught_up else 0 if event.edition else shown.caught_up,
         shown.dropped,
         shown.open_items if event.open_items is None else event.open_items,
     )
@@ -54,13 +54,18 @@ SHOWN: Fold[Shown] = Fold(
 )
 
 
-def mark_found(tx: Transaction, session: str, found: Sequence[Found], also_useful: Slots = ()) -> None:
-    notes = (*((each.slot, each.hit.position) for each in found if each.hit.tier != MESSAGE), *also_useful)
+def mark_found(tx: Transaction, session: str, found: Sequence[Found]) -> None:
+    notes = tuple((each.slot, each.hit.position) for each in found if each.hit.tier != MESSAGE)
     passages = tuple(each.id for each in found if each.hit.tier == MESSAGE)
     if notes or passages:
         state = tx.session(session)
         useful = state.mode == "live"
         tx.append(session, MemoryShown(agent=state.agent, notes=notes, passages=passages, useful=useful))
+
+
+def is_erased(tx: Transaction, found: Found) -> bool:
+    """The tables lag behind an erasure until they are rebuilt."""
+    return tx.record(sources_of([found])[0]).erased
 
 
 def sources_of(found: Iterable[Found]) -> tuple[int, ...]:

@@ -5,12 +5,11 @@ from typing import Any, Literal
 
 from wakelog.adapters.memory import notes
 from wakelog.adapters.memory.finder import Finder
-from wakelog.adapters.memory.readers import Reader, write_from
-from wakelog.adapters.memory.shown import mark_found, sources_of
+from wakelog.adapters.memory.readers import Reader, write_from, writer
+from wakelog.adapters.memory.shown import is_erased, mark_found, sources_of
 from wakelog.adapters.memory.wording import described
 from wakelog.kernel.errors import BadInput
 from wakelog.kernel.events.base import Json
-from wakelog.kernel.events.memory import MemoryForgotten
 from wakelog.kernel.gates import Check, Gate, Judgement, ask
 from wakelog.kernel.session import Session
 from wakelog.kernel.tools import Atomically, Tool, ToolContext, ToolError, ToolResult, tool
@@ -53,10 +52,7 @@ async def forget(context: ToolContext, key: str) -> Atomically:
     """Withdraw a note that is wrong or no longer wanted."""
 
     def withdraw(tx: Transaction, session: Session) -> str:
-        note = Reader.of(tx, session).changeable(tx, key).event
-        if session.mode != "live" or note.tier == "journal":
-            raise BadInput("Nothing was forgotten: the journal stays, and a fork does not change memory.")
-        tx.append(session.name, MemoryForgotten(slot=note.slot))
+        notes.forget(tx, session.name, writer(tx, session).changeable(tx, key).event)
         return "Forgotten."
 
     return _refusable(context, withdraw)
@@ -98,7 +94,7 @@ def recall_tool(finder: Finder) -> Tool:
                 for each in found
                 if (allowed == ANY or each.audience in allowed)
                 and not (each.hit.tier == MESSAGE and each.hit.source in asking)
-                and not any(tx.record(source).erased for source in sources_of([each]))
+                and not is_erased(tx, each)
             ][:RECALLED]
             mark_found(tx, context.session, kept)
             return ToolResult(
@@ -112,14 +108,11 @@ def recall_tool(finder: Finder) -> Tool:
     return recall
 
 
-def private_recall_gate(recall: Tool) -> Gate:
-    def check(check: Check) -> Judgement:
-        if (
-            check.tool is recall
-            and check.arguments["private"]
-            and Reader.of(check.tx, check.session).outsider
-        ):
-            return ask("This session works for an outsider, and wants to search your private memory.")
-        return None
+def _private_recall(check: Check) -> Judgement:
+    ours = check.tool and getattr(check.tool.function, "__module__", "") == __name__
+    if ours and check.arguments["private"] and Reader.of(check.tx, check.session).outsider:
+        return ask("This session works for an outsider, and wants to search your private memory.")
+    return None
 
-    return Gate("private memory", check, tools=("recall",))
+
+PRIVATE_RECALL_GATE = Gate("private memory", _private_recall, tools=("recall",))

@@ -1,22 +1,34 @@
 """The owner's side of memory: `kernel.memory`."""
 
+import asyncio
 from collections.abc import Callable
+from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
-from typing import Any
+from typing import Any, Literal
 
 from wakelog.adapters.memory import notes
+from wakelog.adapters.memory.evaluation import Evaluation, evaluate
+from wakelog.adapters.memory.files import as_json_lines, as_markdown, read_notes
 from wakelog.adapters.memory.finder import Finder
 from wakelog.adapters.memory.notes import Version, checked_tier
-from wakelog.adapters.operations.base import Limit, Operations, Page, Position, operation, page_of
-from wakelog.kernel.errors import BadInput, NotFound
+from wakelog.adapters.operations.base import Limit, Operations, Page, Position, Upload, operation, page_of
+from wakelog.kernel.errors import BadInput, NotFound, TooLarge
 from wakelog.kernel.events.base import moment
-from wakelog.kernel.events.memory import MEMORY, MemoryForgotten
+from wakelog.kernel.events.memory import MEMORY
 from wakelog.kernel.transaction import Transaction
 from wakelog.projections import memory_queries as queries
 from wakelog.projections.memory import MESSAGE, PASSAGES, entries
 from wakelog.projections.memory_queries import ANY, TIERS, Hit, Note, Within
 
+MAX_IMPORT = 100_000
 _COLUMNS = ("key", "tier", "agent", "public", "untrusted", "text")
+
+
+@dataclass(frozen=True)
+class Imported:
+    written: int
+    unchanged: int
+    """Memory had these already."""
 
 
 class Memory(Operations):
@@ -104,7 +116,10 @@ class Memory(Operations):
 
         def change(tx: Transaction) -> Version:
             earlier = notes.find(tx, key, agent)
-            changes: dict[str, Any] = {"by": "owner", "sources": (*earlier.event.sources, earlier.position)}
+            changes: dict[str, Any] = {
+                "by": "owner",
+                "sources": (*earlier.event.sources[:1], earlier.position),
+            }
             changes |= {"text": notes.draft(text).text} if text is not None else {}
             changes |= {"tier": checked_tier(tier)} if tier is not None else {}
             changes |= {"public": public} if public is not None else {}
@@ -120,7 +135,7 @@ class Memory(Operations):
     async def forget(self, key: str, *, agent: str | None = None) -> None:
         """Withdraw a note. Its history stays; `erase` removes text for good."""
         await self.host.runtime.transact(
-            lambda tx: tx.append(MEMORY, MemoryForgotten(slot=notes.find(tx, key, agent).event.slot))
+            lambda tx: notes.forget(tx, MEMORY, notes.find(tx, key, agent).event)
         )
 
     @operation("GET /v1/memory/journal", "memory journal", "read", ("written", "tier", "session", "text"))
@@ -131,6 +146,50 @@ class Memory(Operations):
         that_day = entries.c.written.between(start, start + timedelta(days=1, milliseconds=-1))
         conditions = (that_day, entries.c.live, entries.c.id % PASSAGES == 0, *within.conditions())
         return await self._finder.query(lambda db: queries.where(db, *conditions))
+
+    @operation("POST /v1/memory/import", "memory import", "write")
+    async def import_files(self, files: list[Upload]) -> Imported:
+        """Add notes from Markdown (.md) and JSON Lines files: all of them or, after an error, none."""
+        placed = await asyncio.to_thread(lambda: [each for file in files for each in read_notes(file)])
+        if len(placed) > MAX_IMPORT:
+            raise TooLarge(f"These are {len(placed):,} notes; import at most {MAX_IMPORT:,} at once.")
+
+        def write_all(tx: Transaction) -> Imported:
+            before, first = tx.position, dict[str, tuple[str, int]]()
+            for place, note in placed:
+                try:
+                    self._agent(note.agent or None)
+                    written = notes.write(tx, MEMORY, note)
+                except BadInput as error:
+                    raise type(error)(f"{place}: {error}") from None
+                other, position = first.setdefault(written.event.slot, (place, written.position))
+                if position != written.position:
+                    raise BadInput(f"{other} and {place} differ, but have the same key {note.key!r}.")
+            return Imported(tx.position - before, len(placed) - (tx.position - before))
+
+        return await self.host.runtime.transact(write_all)
+
+    @operation("GET /v1/memory/export", "memory export", "read")
+    async def export(
+        self, *, format: Literal["jsonl", "markdown"] = "jsonl", agent: str | None = None
+    ) -> list[Upload]:
+        """The notes that hold now: one JSON Lines file, or one Markdown file each."""
+        if format not in ("jsonl", "markdown"):
+            raise BadInput(f"The format is jsonl or markdown, not {format!r}.")
+        within = self._within(None, agent)
+        found = await self._finder.query(lambda db: queries.listed(db, within, 0, None))
+        return await asyncio.to_thread(
+            lambda: [as_json_lines(found)] if format == "jsonl" else list(map(as_markdown, found))
+        )
+
+    @operation("POST /v1/memory/eval", "memory eval", "read")
+    async def eval(self, file: Upload, *, limit: Limit = 5) -> Evaluation:
+        """Measure how often search finds the right note for your questions.
+
+        A line of the file is {"text": QUESTION, "evidence": [KEY, ...]}, which is put to your memory, or
+        {"memories": [{"id", "text", "at"}, ...], "questions": [...]}, which gets a scratch store.
+        """
+        return await evaluate(self._finder, file, limit, self.host.progress)
 
     @property
     def _finder(self) -> Finder:

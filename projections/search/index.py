@@ -146,6 +146,12 @@ class SearchIndex:
         tables = Tables(connection, self.prefix)
         return list(tables.run("SELECT id FROM @_unembedded ORDER BY id LIMIT :most", most=limit).scalars())
 
+    def do_without_vectors(self, connection: Connection, ids: Iterable[int]) -> None:
+        """These no longer wait for a vector, and are found by their words."""
+        Tables(connection, self.prefix).run(
+            f"DELETE FROM @_unembedded WHERE id IN {GIVEN_IDS}", ids=json.dumps(list(ids))
+        )
+
     def set_vectors(self, connection: Connection, vectors: Mapping[int, Sequence[float]]) -> None:
         """Records that were removed while their vectors were being made are passed over."""
         from wakelog.projections.search.vectors import pack

@@ -23,6 +23,7 @@ class Pool:
         self.query, self.visible = query, visible
         frequencies = {term: visible.frequency(term) for term in query.terms}
         self.rarity = [visible.rarity(frequency) for frequency in frequencies.values()]
+        self._worth = [visible.rarity(max(1, frequency)) for frequency in frequencies.values()]
         self.spans = visible.days(query.periods)
         self.records: dict[int, Record] = {}
         self._matches: dict[int, dict[int, float]] = {}
@@ -71,6 +72,10 @@ class Pool:
                 if score > best.get(number, 0):
                     best[number] = score
         return math.fsum(best.values())
+
+    def comparable_coverage(self, id_: int) -> float:
+        """Also in a small index, where an absent word would outweigh all the others."""
+        return sum(self._worth[number] for number in self._matches[id_]) / (sum(self._worth) or 1)
 
     def coverage(self, id_: int) -> float:
         return sum(self.rarity[number] for number in self._matches[id_]) / (sum(self.rarity) or 1)

@@ -44,7 +44,7 @@ def rank(query: Query, visible: Visible, closeness: "Closeness | None", limit: i
         for id_, value in signal.items():
             scores[id_] += WEIGHTS[name] * value
     best = sorted(scores, key=lambda id_: (scores[id_], id_), reverse=True)[:limit]
-    return [Hit(id_, scores[id_], pool.coverage(id_)) for id_ in best]
+    return [Hit(id_, scores[id_], pool.comparable_coverage(id_)) for id_ in best]
 
 
 def signals(pool: Pool, closeness: "Closeness | None") -> dict[str, Signal]:

@@ -6,15 +6,11 @@ from datetime import UTC, datetime
 import pytest
 
 import wakelog
+from tests.support.memory_fixtures import roll_back
 from tests.support.scripts import lead, logged, playing, tool_results
 from wakelog.adapters.memory.notes import NOTES
 from wakelog.kernel.errors import BadInput, Conflict, NotFound, TooLarge
-from wakelog.kernel.events.log import SYSTEM, RolledBack
 from wakelog.testing import call
-
-
-async def roll_back(kernel, to, *sessions):
-    await kernel.host.runtime.transact(lambda tx: tx.append(SYSTEM, RolledBack(to=to, sessions=sessions)))
 
 
 async def found(kernel, query, **options):

@@ -1,0 +1,187 @@
+"""Notes as files: Markdown with YAML front matter, one note a file, or JSON Lines, one note a line."""
+
+import re
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from hashlib import sha256
+from pathlib import PurePath
+from typing import Annotated, Any, TypeVar
+
+import orjson
+from pydantic import (
+    AliasChoices,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
+from pydantic_core import from_json
+
+from wakelog.adapters.memory import notes
+from wakelog.adapters.operations.base import Upload
+from wakelog.kernel.errors import BadInput, TooLarge
+from wakelog.kernel.events.memory import MemoryWritten
+from wakelog.kernel.tools import explain
+from wakelog.projections.memory_queries import Note
+
+M = TypeVar("M", bound=BaseModel)
+
+MARKDOWN = (".md", ".markdown")
+JSON = (".jsonl", ".ndjson", ".json")
+MAX_FRONT_MATTER_CHARS = 30_000
+_FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$", re.DOTALL | re.MULTILINE)
+_WIKI_LINK = re.compile(r"\[\[([^\[\]|#\n]{1,200})[^\[\]\n]{0,200}\]\]")
+
+
+def _listed(value: Any) -> Any:
+    return value.split(",") if isinstance(value, str) else value if isinstance(value, list) else [value]
+
+
+def _iso(value: Any) -> Any:
+    """A bare number could be a year, a day or seconds."""
+    if isinstance(value, list | dict):
+        return value  # Refused by its type. Printing it could unfold YAML's aliases without end.
+    try:
+        return datetime.fromisoformat(str(value).strip())
+    except ValueError:
+        raise ValueError(f"write {str(value)[:40]!r} as 2027-01-31 or 2027-01-31T09:30") from None
+
+
+Listed = Annotated[list[str], BeforeValidator(_listed)]
+
+
+class Row(BaseModel):
+    """An object in a user's file. Names may be in any case, and a blank value is a missing one."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True, str_strip_whitespace=True, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _tidied(cls, fields: Any) -> Any:
+        if not isinstance(fields, dict):
+            raise ValueError("this must be an object with named fields")
+        return {str(name).strip().lower(): value for name, value in fields.items() if value not in (None, "")}
+
+
+class Entry(Row):
+    """Fields that other tools keep beside a note are passed over."""
+
+    text: str
+    key: str = Field("", validation_alias=AliasChoices("key", "id"))
+    tier: str = "warm"
+    agent: str = ""
+    public: bool = False
+    untrusted: bool = False
+    asker: str = ""
+    keywords: Listed = Field([], validation_alias=AliasChoices("keywords", "tags"))
+    links: Listed = []
+    at: Annotated[datetime, BeforeValidator(_iso)] | None = Field(
+        None, validation_alias=AliasChoices("at", "date")
+    )
+
+    def draft(self) -> MemoryWritten:
+        if self.public and self.untrusted:
+            raise BadInput("An untrusted note cannot be public.")
+        fields = self.model_dump(exclude={"at", "tier"})
+        return notes.draft(**fields, tier=notes.checked_tier(self.tier), when=self.at)
+
+
+def read_notes(file: Upload) -> Iterator[tuple[str, MemoryWritten]]:
+    """Each note, after the place where it stands."""
+    suffix = PurePath(file.name).suffix.lower()
+    if suffix not in (*MARKDOWN, *JSON):
+        raise BadInput(f"{file.name}: notes are read from Markdown (.md) and JSON Lines (.jsonl) files.")
+    for place, fields in _markdown(file) if suffix in MARKDOWN else json_values(file):
+        entry = validated(Entry, place, fields)
+        try:
+            yield place, entry.draft()
+        except BadInput as error:
+            raise type(error)(f"{place}: {error}") from None
+
+
+def validated(kind: type[M], place: str, fields: Any) -> M:
+    try:
+        return kind.model_validate(fields)
+    except ValidationError as error:
+        raise BadInput(f"{place}: {explain(error).replace('Value error, ', '')}.") from None
+
+
+def json_values(file: Upload) -> Iterator[tuple[str, Any]]:
+    """The lines of JSON Lines or, if the file is one JSON value, that value or the items of that list."""
+    text = _text(file)
+    try:
+        whole = from_json(text)
+    except ValueError:
+        pass
+    else:
+        items = whole if isinstance(whole, list) else [whole]
+        yield from ((f"{file.name}, item {number}", item) for number, item in enumerate(items, 1))
+        return
+    for number, line in enumerate(text.split("\n"), 1):
+        try:
+            if line.strip():
+                yield f"{file.name}, line {number}", from_json(line)
+        except ValueError as error:
+            raise BadInput(f"{file.name}, line {number}: this is not JSON: {error}.") from None
+
+
+def as_json_lines(found: Iterable[Note]) -> Upload:
+    lines = (orjson.dumps({"text": note.text} | _fields(note)) + b"\n" for note in found)
+    return Upload("memory.jsonl", b"".join(lines))
+
+
+def as_markdown(note: Note) -> Upload:
+    import yaml
+
+    # Stated even if empty, where the text alone would suggest some.
+    fields = _fields(note) | ({"links": note.links} if _WIKI_LINK.search(note.text) else {})
+    front = yaml.safe_dump(fields, allow_unicode=True, sort_keys=False)
+    name = note.key
+    # A key is any text, and a file system may not tell letter cases apart.
+    if note.agent or not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,59}", name):
+        digest = sha256(f"{note.agent}/{name}".encode()).hexdigest()[:8]
+        name = f"{re.sub(r'[^A-Za-z0-9]+', '-', name)[:60].strip('-') or 'note'}.{digest}"
+    return Upload(f"{name}.md", f"---\n{front}---\n{note.text}\n".encode())
+
+
+def _fields(note: Note) -> dict[str, Any]:
+    names = ("key", "tier", "agent", "public", "untrusted", "asker", "keywords", "links", "at")
+    return {name: value for name in names if (value := getattr(note, name))}
+
+
+def _markdown(file: Upload) -> Iterator[tuple[str, Any]]:
+    import yaml
+
+    text, front = _text(file), dict[str, Any]()
+    if found := _FRONT_MATTER.match(text):
+        if len(found[1]) > MAX_FRONT_MATTER_CHARS:
+            raise TooLarge(f"{file.name}: the front matter is over {MAX_FRONT_MATTER_CHARS:,} characters.")
+        try:
+            # Every value stays text, so that the key 007 and the tag "no" are what they look like.
+            front = yaml.load(found[1], yaml.BaseLoader) or {}
+        except (yaml.YAMLError, RecursionError) as error:
+            raise BadInput(f"{file.name}: the front matter is not YAML: {error}") from None
+        if not isinstance(front, dict):
+            raise BadInput(f"{file.name}: the front matter must be lines such as `tier: warm`.")
+        text = text[found.end() :]
+    elif re.match(r"\s*---[ \t]*\n\w+:", text):
+        raise BadInput(f"{file.name}: the front matter does not end. Close it with a line of ---.")
+    front = {name.strip().lower(): value for name, value in front.items() if value != ""}
+    if front.get("at") in ("null", "~"):
+        del front["at"]
+    if text.strip():
+        key = front.get("id") or PurePath(file.name).with_suffix("").as_posix()
+        links = _WIKI_LINK.findall(text)[: notes.MAX_LISTED]
+        yield file.name, {"key": key, "links": links} | front | {"text": text}
+
+
+def _text(file: Upload) -> str:
+    try:
+        text = file.data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        text = "\0"
+    if "\0" in text:
+        raise BadInput(f"{file.name} is not UTF-8 text. Save it with that encoding.")
+    return re.sub(r"\r\n?", "\n", text)
