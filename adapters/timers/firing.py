@@ -157,6 +157,7 @@ def _fire(
         timer=timer.name,
         due=due,
         generation=spec.generation,
+        origin=spec.origin,
         wakes=wakes,
         owner=spec.owner,
         authenticated=spec.authenticated,

@@ -89,6 +89,7 @@ def _set(tx: Transaction, timetable: Timetable, context: ToolContext, spec: Time
         raise ToolError(f"You already have {MAX_TIMERS} timers. Cancel one first.")
     carried = {
         "generation": generation,
+        "origin": _origin(session),
         "owner": asker.owner,
         "authenticated": asker.authenticated,
         "asker": asker.name,
@@ -141,6 +142,13 @@ def _listing(tx: Transaction, timers: list[Timer]) -> ToolResult:
         sensitive=any(timer.spec.sensitive for timer in timers),
         sources=tuple(timer.position for timer in timers if timer.position),
     )
+
+
+def _origin(session: Session) -> int:
+    """Past any earlier timer or task, so that a long chain need not be walked."""
+    if not session.requests:
+        return 0
+    return getattr(session.requests[-1].event, "origin", 0) or session.requests[-1].position
 
 
 def _generation(session: Session) -> int:

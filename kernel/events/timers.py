@@ -22,6 +22,8 @@ class TimerSet(Marked):
     report: Report = "always"
     generation: int = 0
     """How many timers, each set by a firing of the one before, led to this one."""
+    origin: int = 0
+    """If a model wrote the prompt: the position of the input that it was working on."""
     owner: bool = False
     authenticated: bool = False
     sender: str = ""
@@ -71,6 +73,7 @@ class TimerFired(Input):
     timer: str
     due: int
     generation: int = 0
+    origin: int = 0
     name: Content[str] = ""
 
 
