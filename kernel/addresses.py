@@ -10,7 +10,6 @@ _URL_PARAMETER = re.compile(r"(?:^|_)(?:url|uri|link|host|hostname|domain|endpoi
 _BARE_URL = re.compile(r"(?://)?(?:[\w-]++\.)++(?:[^\W\d_]{2,}+|\d++)(?::\d++)?[/?]")
 _WORD = re.compile(r"""[^\s<>()\[\],;"“”„`*]+""")
 _LIKE_AN_ADDRESS = re.compile(r"[@/#+.\d]")
-_FENCE = "<wakelog-untrusted"
 _FOREIGN_FROM_HERE = re.compile(
     r"^[-_ *]*+(?:(?:begin )?forwarded message|original message|továbbított (?:üzenet|levél)|eredeti üzenet"
     r"|(?:from|feladó|von|de)\*? ?:)"
@@ -19,7 +18,7 @@ _FOREIGN_FROM_HERE = re.compile(
     re.IGNORECASE | re.MULTILINE,
 )
 _QUOTED = re.compile(
-    rf"{_FENCE}.*?(?:</wakelog-untrusted>|\Z)|```.*?(?:```|\Z)|^[ \t]*+>[^\n]*+"
+    r"<wakelog-untrusted.*?(?:</wakelog-untrusted>|\Z)|```.*?(?:```|\Z)|^[ \t]*+>[^\n]*+"
     r"""|"[^"]*+"?|[“„«][^”“»]*+[”“»]?|(?<!\w)['‘].*?(?:['’](?!\w)|\Z)""",
     re.DOTALL | re.MULTILINE,
 )
@@ -49,8 +48,8 @@ def canonical(address: str) -> str:
 
 def named_by_owner(request: Input) -> set[str]:
     """The addresses in the owner's own words: not in what an outsider wrote, or the owner only quoted."""
-    text = request.prompt or request.text
-    if not request.owner or (request.untrusted and _FENCE not in text):
+    text, derived = request.text, bool(request.sources)
+    if not request.owner or (request.untrusted and derived):
         return set()
     # Quote marks round one word, such as an address, are the owner's own.
     text = _QUOTED.sub(lambda found: found[0] if _is_one_quoted_word(found[0]) else "\n", text)

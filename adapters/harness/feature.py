@@ -1,28 +1,34 @@
-"""The `[budget]` table."""
+"""Puts the harness together from `[gates]`, `[budget]` and `[routing]`. Gates run in the order added."""
 
-from pydantic import NonNegativeFloat
-
-from wakelog.adapters.config import Table
-from wakelog.adapters.harness import people
-from wakelog.adapters.harness.settings import GateSettings
+from wakelog.adapters.harness import (
+    budgets,
+    hosted,
+    inputs,
+    loops,
+    people,
+    recurring,
+    review,
+    routing,
+    schemas,
+)
+from wakelog.adapters.harness.leaks import Leaks
+from wakelog.adapters.harness.settings import BudgetSettings, GateSettings, RoutingSettings
 from wakelog.adapters.host import Host
-from wakelog.kernel.waits import end_waits
-
-STOP_SHARE = 1.2
-
-
-class BudgetSettings(Table):
-    daily_usd: NonNegativeFloat | None = None
+from wakelog.projections.spend import CHARGES
 
 
 def install(host: Host) -> None:
-    settings = host.config.table("budget", BudgetSettings, {})
-    if settings.daily_usd is not None:
-        host.runtime.models.budget.daily_stop_micros = round(settings.daily_usd * STOP_SHARE * 1e6)
-
-    people.install(host, host.config.table("gates", GateSettings, {}).approval_hours)
-
-    async def look_again() -> None:
-        await host.runtime.transact(lambda tx: end_waits(tx, "budget", "the budget may have changed"))
-
-    host.on_start.append(look_again)
+    gates = host.config.table("gates", GateSettings, {})
+    budget = host.config.table("budget", BudgetSettings, {})
+    people.install(host, gates.approval_hours)
+    inputs.install(host, gates)
+    host.runtime.pipeline.gates += Leaks(gates).gates
+    schemas.install(host)
+    loops.install(host.runtime, gates)
+    review.install(host, gates.reviewer)
+    recurring.install(host.runtime)
+    budgets.install(host, budget)
+    host.views.add(CHARGES)
+    routing.install(host, host.config.table("routing", RoutingSettings, {}), budget)
+    if not gates.hosted_tools_may_see_private_text:
+        hosted.keep_private_text_from_hosted_tools(host.runtime.models)

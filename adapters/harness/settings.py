@@ -21,6 +21,7 @@ class GateSettings(Table):
     screener: str | None = None
     """The model that screens inputs. By default, the reviewer."""
     personal_data: tuple[PersonalData, ...] = ("card",)
+    guard_answers_to_owner: bool = False
     max_repeats: PositiveInt = 5
     max_failed_steps: PositiveInt = 8
     hosted_tools_may_see_private_text: bool = False
