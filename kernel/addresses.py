@@ -47,10 +47,8 @@ def canonical(address: str) -> str:
 
 
 def named_by_owner(request: Input) -> set[str]:
-    """The addresses in the owner's own words: not in what an outsider wrote, or the owner only quoted."""
-    text, derived = request.text, bool(request.sources)
-    if not request.owner or (request.untrusted and derived):
-        return set()
+    """The addresses in the owner's own words, which is `text` less what they only quote."""
+    text = request.text if request.owner else ""
     # Quote marks round one word, such as an address, are the owner's own.
     text = _QUOTED.sub(lambda found: found[0] if _is_one_quoted_word(found[0]) else "\n", text)
     if foreign := _FOREIGN_FROM_HERE.search(text):

@@ -44,7 +44,7 @@ class Spent:
 
 
 def _apply(connection: Connection, records: Sequence[Record[ModelOutcome]]) -> None:
-    used = [r for r in records if r.event.cost_micros != 0 or getattr(r.event, "input_tokens", 0)]
+    used = [r for r in records if r.event.cost_micros != 0 or getattr(r.event, "input_tokens", None)]
     if used:
         connection.execute(insert(charges), list(map(_row, used)))
 

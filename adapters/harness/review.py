@@ -143,12 +143,11 @@ def _case(check: Check) -> tuple[str, list[int]]:
 
 
 def _request(request: Input) -> str:
-    if request.owner and not request.untrusted:
-        return f"The owner's request:\n{defused(_clipped(request.text or request.prompt))}"
-    whole = fenced(request.type, _clipped(request.prompt or request.text))
-    if request.owner and request.text and not request.sources:
-        return f"The owner's request:\n{defused(_clipped(request.text))}\nIt came with:\n{whole}"
-    return f"The request, which is not in the owner's words:\n{whole}"
+    shown = fenced(request.type, _clipped(request.prompt or request.text))
+    if not (request.owner and request.text):
+        return f"The request, which is not in the owner's words:\n{shown}"
+    own = f"The owner's request:\n{defused(_clipped(request.text))}"
+    return f"{own}\nIt reached the agent as:\n{shown}" if request.prompt else own
 
 
 def _earlier_calls(check: Check, calls: list[Record[Any]]) -> str:

@@ -69,7 +69,7 @@ def install(host: Host, settings: RoutingSettings, budget: BudgetSettings) -> No
     runtime.models.choose, runtime.models.has_fallback = router.choose, router.has_fallback
     runtime.react(InputAdmitted, router.route_input)
     runtime.react(ModelFailed, router.fall_back)
-    runtime.react(RunRetried, lambda tx, record: router.restore(tx, record.stream, "The run is tried again."))
+    runtime.react(RunRetried, router.start_over)
     host.route_to_agent = router.pick_agent
     host.on_start.append(router.prepare)
     if settings.judge:
@@ -154,7 +154,7 @@ class Router:
             return agent.model
         choice, zone = tx.get(CHOICES, session.name) or Choice(), self._budget.zone
         if choice.signal == "budget" and day_of(tx.now, zone) > day_of(choice.at, zone):
-            choice = self.restore(tx, session.name, "A new day has begun.")
+            choice = self._restore(tx, session.name, "A new day has begun.")
         model = self._models.get(choice.model, agent.model)
         if self._cheaper and choice.first != self._cheaper:
             cheaper = self._models[self._cheaper]
@@ -163,7 +163,10 @@ class Router:
                 return cheaper
         return model
 
-    def restore(self, tx: Transaction, session: str, reason: str) -> Choice:
+    def start_over(self, tx: Transaction, record: Record[RunRetried]) -> None:
+        self._restore(tx, record.stream, "The run is tried again.")
+
+    def _restore(self, tx: Transaction, session: str, reason: str) -> Choice:
         """Go back to the model that the route wants."""
         if (choice := tx.get(CHOICES, session)) and choice.model != choice.wanted:
             self._move(tx, session, choice.wanted, "session", reason)
