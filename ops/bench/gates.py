@@ -25,7 +25,7 @@ async def send(key: str, text: str) -> str:
 
 
 async def measure(folder: Path, scale: float = 1.0) -> dict[str, float]:
-    """Each call has about 500 bytes of arguments. `both_marks` is the longest way through that needs nobody."""
+    """Each call has about 500 bytes of arguments. `both_marks` is the longest way that needs nobody."""
     cases = {"green": ("read", "read"), "yellow": ("send", "send"), "both_marks": ("read", "send")}
     figures = {}
     for name, tools in cases.items():
