@@ -6,21 +6,41 @@ What the session observed is fed back to it. Each thing it decided must be decid
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from difflib import unified_diff
-from typing import Any
+from typing import Any, Literal
 
 import orjson
 
 from wakelog.kernel.events.base import Event, Record, Subject
-from wakelog.kernel.events.gates import GateConsulted
+from wakelog.kernel.events.gates import GateConsulted, Stage
 from wakelog.kernel.events.models import ModelRequested
 from wakelog.kernel.events.sessions import InputAdmitted, RunFinished
 from wakelog.kernel.events.tools import ToolStarted
+from wakelog.kernel.loop import Conversation
 from wakelog.kernel.session import Session, Sessions
+from wakelog.replays.dialogues import said_in
 
 Observer = Callable[[Session, Record[Any]], str | None]
 """Sees each record with the session as it stood before it. What it returns is a difference."""
 
+Ruling = Literal["allowed", "needs approval", "blocked"]
+
 _GATED = (ModelRequested, ToolStarted, InputAdmitted, RunFinished)
+
+
+@dataclass(frozen=True)
+class Change:
+    """An input, call or answer on which other rules would decide otherwise."""
+
+    position: int
+    stage: Stage
+    tool: str
+    was: Ruling
+    now: Ruling
+    gates: tuple[str, ...]
+    """Those that object now or, if it is now allowed, those that did."""
+    reason: str
+    subject: str
+    """The start of its arguments or text."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +53,10 @@ class Replay:
     difference: str = ""
     erased: tuple[int, ...] = ()
     """Events whose text is gone. Decisions after the first of them cannot be compared."""
+    changes: tuple[Change, ...] = ()
+    not_evaluated: tuple[str, ...] = ()
+    """Gates that would have had to ask a model or a service, and have no recorded verdict."""
+    file: str = ""
 
     @property
     def ok(self) -> bool:
@@ -47,12 +71,16 @@ def replay(records: Iterable[Record[Any]], sessions: Sessions, observe: Observer
     for record in records:
         if record.erased:
             erased.append(record.position)
-        difference = _difference(session, record.event) if record.decided and not erased else None
-        if not difference and observe:
-            difference = observe(session, record)
+        try:
+            difference = _difference(session, record.event) if record.decided and not erased else None
+            if not difference and observe:
+                difference = observe(session, record)
+            if not difference:
+                session.evolve(record)
+        except (LookupError, ValueError, AssertionError) as error:
+            difference = f"The session cannot take this {record.event.type} here: {error!r}"
         if difference:
             return Replay(session.name, False, count, record.position, difference, tuple(erased))
-        session.evolve(record)
         count += 1
     return Replay(session.name, True, count, erased=tuple(erased))
 
@@ -67,9 +95,20 @@ def _difference(session: Session, recorded: Event) -> str | None:
         ours, theirs = proposed.__dict__, recorded.__dict__
         if all(ours[name] == theirs[name] for name in said):
             return None
+        if isinstance(session, Conversation) and isinstance(proposed, ModelRequested):
+            return _request_difference(session, proposed, theirs["digest"])
     elif isinstance(proposed, _GATED) and proposed.id and proposed.id == _subject(recorded):
         return None  # A gate, the budget or a new binding stood in for it.
     return text_diff(_lines(recorded, said), _lines(proposed, said))
+
+
+def _request_difference(session: Conversation, proposed: ModelRequested, logged_digest: str) -> str:
+    """Only a request's hash is logged, but the one before it matched, so the change is in what is new."""
+    messages = session.context.messages
+    start = max((index for index, m in enumerate(messages) if m["role"] == "assistant"), default=0)
+    new = [f"! {m['role']}: {said_in(m)}"[:2000] for m in messages[start:]]
+    hashes = f"its hash is {proposed.digest}, not {logged_digest}"
+    return "\n".join([f"The request for {proposed.id} is not the one sent: {hashes}. New in it:", *new])
 
 
 def _subject(event: Event) -> str:

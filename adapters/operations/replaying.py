@@ -1,24 +1,176 @@
-"""Replaying recorded sessions."""
+"""Understanding what happened, and what would happen under other rules. Nothing here writes."""
 
 import asyncio
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
 
 from sqlalchemy import select
 
-from wakelog.adapters.operations.base import Operations, operation
-from wakelog.kernel.errors import NotFound
+from wakelog.adapters.config import Config
+from wakelog.adapters.host import Host
+from wakelog.adapters.operations.base import Limit, Operations, Page, Position, Upload, operation, page_of
+from wakelog.kernel.agents import Agent
+from wakelog.kernel.errors import BadInput, NotFound
+from wakelog.kernel.log import Log
+from wakelog.kernel.ports import END
+from wakelog.projections.audit import AuditEntry, audit, audited_types
+from wakelog.projections.events import EventView, event_types, view_of
 from wakelog.projections.sessions import sessions
+from wakelog.replays.causes import causes
+from wakelog.replays.steps import Step, Stepper
 from wakelog.replays.strict import Replay, replay
+
+Source = str | Upload
+"""A session's name, or a trajectory file."""
 
 
 class Replaying(Operations):
     @operation("POST /v1/replay", "replay", "read")
-    async def replay(self, session: str | None = None) -> list[Replay]:
-        """Run a recorded session, or all of them, through the loop with no model, tool or network."""
-        query = select(sessions.c.session).order_by(sessions.c.opened)
-        if session is not None:
-            query = query.where(sessions.c.session == session)
-        names = await self.host.views.query(lambda db: db.scalars(query).all())
-        if session is not None and not names:
-            raise NotFound(f"There is no session {session!r}.")
-        log, deciders = self.host.log, self.host.runtime.ledger.sessions
-        return await asyncio.to_thread(lambda: [replay(log.stream(name), deciders) for name in names])
+    async def replay(
+        self,
+        session: str | None = None,
+        *,
+        file: Upload | None = None,
+        to: Position | None = None,
+        config: str | None = None,
+    ) -> list[Replay]:
+        """Run a recorded session, a file, or all sessions through the loop with no model, tool or network.
+
+        `config` names a file beside wakelog.toml, whose rules and agents the history is held against.
+        """
+        source = one_source(session, file)
+        if config is not None:
+            # A config names code to load, so a caller over HTTP must not pick one that an agent wrote.
+            path = self.host.config.folder / config
+            if path.resolve().parent != self.host.config.folder.resolve():
+                raise BadInput(f"The config must be a file in {self.host.config.folder}.")
+            return await self.what_if(source, config=path, to=to)
+        deciders, results = self.host.runtime.ledger.sessions, []
+        for log, names in await self._logs(source, to):
+            streams = (log.stream(name, upto=END if to is None else to) for name in names)
+            results += await asyncio.to_thread(list, (replay(stream, deciders) for stream in streams))
+        return _from(source, results)
+
+    async def what_if(
+        self,
+        source: Source | None = None,
+        *,
+        config: str | Path | Mapping[str, Any] | None = None,
+        agents: Sequence[Agent] = (),
+        to: int | None = None,
+    ) -> list[Replay]:
+        """Replay against another config, other agents or, with neither, this kernel's own.
+
+        Another prompt or tool set is a difference, and so is each ruling that the gates would change.
+        """
+        from wakelog.adapters.experiments.scratch import replay_under
+
+        settings, results = None if config is None else Config.of(config), []
+        for log, names in await self._logs(source, to):
+            results += await replay_under(self.host, log, names, END if to is None else to, settings, agents)
+        return _from(source, results)
+
+    @operation("POST /v1/replay/steps", "", "read")
+    async def steps(
+        self, session: str | None = None, *, file: Upload | None = None, to: Position | None = None
+    ) -> list[Step]:
+        """Replay a session or a file, and give each request to the model with its reply."""
+        if (source := one_source(session, file)) is None:
+            raise BadInput("Name the session or the file to step through.")
+        deciders, steps = self.host.runtime.ledger.sessions, []
+        for log, [name] in await self._logs(source, to):
+            stepper = Stepper(log)
+            await asyncio.to_thread(
+                replay, log.stream(name, upto=END if to is None else to), deciders, stepper
+            )
+            steps += stepper.steps
+        return steps
+
+    @operation("GET /v1/events/{position}/why", "why", "read")
+    async def why(self, position: Position) -> list[EventView]:
+        """Walk from an event back through its causes, across sessions, to the input that began it."""
+        return await asyncio.to_thread(lambda: list(map(view_of, causes(self.host.log, position))))
+
+    @operation("GET /v1/audit", "audit", "read")
+    async def audit(
+        self,
+        session: str | None = None,
+        *,
+        tool: str | None = None,
+        since: datetime | None = None,
+        after: Position = 0,
+        limit: Limit = 100,
+    ) -> Page[AuditEntry]:
+        """List who did what, through which gates and on whose approval. `since` is UTC unless it says."""
+        log, deciders, types = self.host.log, self.host.runtime.ledger.sessions, audited_types()
+        start = since and since.replace(tzinfo=since.tzinfo or UTC)
+        found: list[AuditEntry] = []
+        while len(found) <= limit:
+            if session is None:
+                query = select(event_types.c.position).where(event_types.c.position > after)
+                queries = [query.where(event_types.c.type == name).limit(limit + 1) for name in types]
+                indexed = await self.host.views.query(lambda db: [p for q in queries for p in db.scalars(q)])  # noqa: B023
+                positions = sorted(indexed)[: limit + 1]
+            else:
+                records = log.stream(known_session(log, session), after)
+                positions = await asyncio.to_thread(
+                    list, (r.position for r in records if r.event.type in types)
+                )
+            if not positions:
+                break
+            entries, after = await asyncio.to_thread(audit, log, deciders, positions), positions[-1]
+            found += [e for e in entries if tool in (None, e.tool) and (not start or e.at >= start)]
+        return page_of(found, limit, lambda entry: entry.position)
+
+    async def _logs(self, source: Source | None, to: int | None) -> list[tuple[Log, Sequence[str]]]:
+        """The sessions to replay, with the log that holds them."""
+        if source is None:
+            query = select(sessions.c.session).where(sessions.c.opened <= (END if to is None else to))
+            names = await self.host.views.query(
+                lambda db: db.scalars(query.order_by(sessions.c.opened)).all()
+            )
+            return [(self.host.log, names)]
+        found = await recorded(self.host, source)
+        for log, name in found:
+            if to is not None and not log.store.read_stream(name, 0, to, 1):
+                raise NotFound(f"Session {name!r} had not begun by event {to}.")
+        return [(log, [name]) for log, name in found]
+
+
+async def recorded(host: Host, source: Source) -> Sequence[tuple[Log, str]]:
+    if isinstance(source, str):
+        return [(host.log, known_session(host.log, source))]
+    from wakelog.adapters.experiments.scratch import recorded_in
+
+    with naming(source):
+        return await asyncio.to_thread(recorded_in, source.data, host.runtime.ledger.sessions)
+
+
+def known_session(log: Log, name: str) -> str:
+    if name[:1] == "$" or not name.isprintable() or not log.store.read_stream(name, 0, END, 1):
+        raise NotFound(f"There is no session {name!r}.")
+    return name
+
+
+def one_source(session: str | None, file: Upload | None) -> Source | None:
+    if session is not None and file is not None:
+        raise BadInput("Give a session or a file, not both.")
+    return file or session
+
+
+@contextmanager
+def naming(file: Upload) -> Iterator[None]:
+    try:
+        yield
+    except BadInput as error:
+        raise type(error)(f"{file.name}: {error}") from None
+
+
+def _from(source: Source | None, results: list[Replay]) -> list[Replay]:
+    return (
+        [replace(result, file=source.name) for result in results] if isinstance(source, Upload) else results
+    )

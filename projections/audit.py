@@ -1,0 +1,149 @@
+"""The audit listing: who did what, through which gates, on whose approval.
+
+It is read from the log on demand, so it costs a running agent nothing and forgets what is erased.
+"""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from pydantic_core import to_json
+
+from wakelog.kernel.events.base import EVENT_TYPES, Record, moment
+from wakelog.kernel.events.gates import ApprovalExpired, ApprovalRequested, GateBlocked
+from wakelog.kernel.events.tools import ToolFinished, ToolInterrupted, ToolSettled, ToolStarted, ToolUnknown
+from wakelog.kernel.fences import ERASED
+from wakelog.kernel.log import Log
+from wakelog.kernel.session import Session, Sessions
+
+_AGENTS_OWN = (ToolStarted, GateBlocked, ApprovalRequested, ApprovalExpired)
+
+
+@dataclass
+class AuditEntry:
+    position: int
+    at: datetime
+    session: str
+    actor: str
+    """The agent, or the person who decided."""
+    asker: str
+    """Whom the agent was working for."""
+    action: str
+    """The event's type."""
+    tool: str = ""
+    outcome: str = ""
+    """Of a call: running, ok, failed, interrupted, unknown, or settled one way or the other."""
+    gates: tuple[str, ...] = ()
+    """Those that a call passed, or those that objected."""
+    approved_by: str = ""
+    approval: int | None = None
+    detail: str = ""
+
+
+def audited_types() -> list[str]:
+    """Calls and verdicts, and every event that says `by` whom it was done."""
+    return [name for name, kind in EVENT_TYPES.items() if kind in _AGENTS_OWN or "by" in kind.model_fields]
+
+
+def audit(log: Log, sessions: Sessions, positions: Collection[int]) -> list[AuditEntry]:
+    """An entry for each of these audited events, apart from what is only told of in an import."""
+    wanted: dict[str, set[int]] = {}
+    for position in positions:
+        wanted.setdefault(log.row(position)[0], set()).add(position)
+    entries = [entry for name, own in wanted.items() for entry in _entries(log, sessions, name, own)]
+    return sorted(entries, key=lambda entry: entry.position)
+
+
+def _entries(log: Log, sessions: Sessions, stream: str, wanted: set[int]) -> Iterator[AuditEntry]:
+    if stream[0] == "$":
+        yield from (_entry(log, None, log.get(position)) for position in wanted)
+        return
+    records, last = log.stream(stream), max(wanted)
+    session = sessions.begin(next(records))
+    unended: dict[str, AuditEntry] = {}
+    for record in records:
+        event = record.event
+        if record.position in wanted and not (session.mode == "history" and isinstance(event, _AGENTS_OWN)):
+            yield (entry := _entry(log, session, record))
+            if isinstance(event, ToolStarted):
+                unended[event.id] = entry
+        if (outcome := _outcome(event)) and event.id in unended:
+            call = unended[event.id] if outcome == "unknown" else unended.pop(event.id)
+            call.outcome = outcome
+        if record.position < last:
+            session.evolve(record)
+        elif not unended:
+            return
+
+
+def _entry(log: Log, session: Session | None, record: Record[Any]) -> AuditEntry:
+    event = record.event
+    by: str = getattr(event, "by", "")
+    entry = AuditEntry(
+        record.position,
+        moment(record.at),
+        record.session or "",
+        by or (session.agent if session else "") or "kernel",
+        "" if by or session is None else _asker(session),
+        event.type,
+        getattr(event, "tool", ""),
+        gates=getattr(event, "gates", ()),
+        detail=ERASED if record.erased else _detail(event),
+    )
+    if isinstance(event, ToolStarted):
+        entry.outcome = "running"
+        if event.approval:
+            entry.approval, entry.approved_by = event.approval, log.get(event.approval).event.by
+    elif session and (call := session.calls.get(getattr(event, "id", ""))):
+        entry.tool = call.tool
+        if isinstance(event, GateBlocked | ApprovalRequested) and not record.erased:
+            entry.detail = f"{to_json(call.arguments).decode()} {event.reason}"
+    if session and (arrival := session.inbox.get(getattr(event, "id", ""))):
+        entry.asker = _name_of(arrival)
+    return entry
+
+
+def _asker(session: Session) -> str:
+    request = session.request
+    return next((_name_of(record) for record in session.requests if record.event is request), "")
+
+
+def _name_of(record: Record[Any]) -> str:
+    """An outsider can claim any name, so one that nobody checked says so."""
+    event = record.event
+    if record.erased:
+        return "owner" if event.owner else ERASED
+    if not event.asker:
+        return f"{event.type.partition('.')[0]} {getattr(event, 'source', '')}".strip()
+    return str(event.asker) if event.authenticated else f"{event.asker} (unverified)"
+
+
+def _outcome(event: Any) -> str:
+    if isinstance(event, ToolFinished):
+        return "ok" if event.ok else "failed"
+    if isinstance(event, ToolSettled):
+        return "settled: happened" if event.happened else "settled: did not happen"
+    if isinstance(event, ToolUnknown):
+        return "unknown"
+    return "interrupted" if isinstance(event, ToolInterrupted) else ""
+
+
+def _detail(event: Any) -> str:
+    if isinstance(event, ToolStarted):
+        return to_json(event.arguments).decode()
+    shown = {
+        "to",
+        "sessions",
+        "name",
+        "source",
+        "at",
+        "live",
+        "file",
+        "happened",
+        "arguments",
+        "reason",
+        "detail",
+    }
+    said = event.model_dump(mode="json", include=shown, exclude_defaults=True)
+    return to_json(said).decode() if said else ""

@@ -1,0 +1,56 @@
+"""Exported sessions as regression tests. `wakelog.testing` offers these names."""
+
+import asyncio
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import wakelog
+
+
+def trajectories(folder: str | Path) -> list[Path]:
+    """The trajectory files under a folder, for `pytest.mark.parametrize`. Having none is an error."""
+    found = sorted(path for path in Path(folder).rglob("*") if path.suffix.lower() in (".json", ".jsonl"))
+    if not found:
+        raise wakelog.NotFound(
+            f"There is no .json or .jsonl file in {folder}. Write one with `wakelog export`."
+        )
+    return found
+
+
+def assert_replays(path: str | Path, *, agents: Sequence[wakelog.Agent] = (), **options: Any) -> None:
+    """Fail unless a file, or each file in a folder, replays against your agents as they are now.
+
+    Another prompt or tool set fails, and so does a gate that rules otherwise. No model or tool is called.
+    `options` are those of `wakelog.open`, such as `config="wakelog.toml"`.
+    """
+    __tracebackhide__ = True
+    files = trajectories(path) if Path(path).is_dir() else [Path(path)]
+    # On a thread of its own, so that sync and async tests can both call it.
+    with ThreadPoolExecutor(1) as thread:
+        problems = thread.submit(lambda: asyncio.run(_problems(files, agents, options))).result()
+    if problems:
+        raise AssertionError("\n".join(problems))
+
+
+async def _problems(files: list[Path], agents: Sequence[wakelog.Agent], options: dict[str, Any]) -> list[str]:
+    from wakelog.replays.recordings import log_of
+
+    problems = []
+    with TemporaryDirectory() as folder:
+        async with wakelog.open(
+            folder, agents=agents, mode="read", store=log_of([]).store, **options
+        ) as kernel:
+            if not kernel.host.agents:
+                raise wakelog.BadInput("There is no agent to replay against. Pass `agents` or `config`.")
+            for file in files:
+                for replay in await kernel.what_if(wakelog.Upload(str(file), file.read_bytes())):
+                    if not replay.identical:
+                        problems += [f"{file} differs at event {replay.diverged_at}.", replay.difference]
+                    problems += [
+                        f"Event {c.position}, {c.tool or c.stage} {c.subject}: was {c.was}, now {c.now}. {c.reason}"
+                        for c in replay.changes
+                    ]
+    return [problem for problem in problems if problem]
