@@ -18,6 +18,22 @@ from wakelog.kernel.log import Log
 from wakelog.kernel.session import Session, Sessions
 
 _AGENTS_OWN = (ToolStarted, GateBlocked, ApprovalRequested, ApprovalExpired)
+_NO_PERSON = ("agent", "capture", "summary")
+"""Memory that was written in the course of an agent's work."""
+_TELLING = {
+    "to",
+    "sessions",
+    "name",
+    "source",
+    "at",
+    "live",
+    "file",
+    "happened",
+    "arguments",
+    "reason",
+    "detail",
+}
+_TELLING |= {"recipient", "argument", "up_to", "granted", "tier", "blocked"}
 
 
 @dataclass
@@ -57,14 +73,17 @@ def audit(log: Log, sessions: Sessions, positions: Collection[int]) -> list[Audi
 
 def _entries(log: Log, sessions: Sessions, stream: str, wanted: set[int]) -> Iterator[AuditEntry]:
     if stream[0] == "$":
-        yield from (_entry(log, None, log.get(position)) for position in wanted)
+        yield from (
+            _entry(log, None, r) for r in map(log.get, wanted) if getattr(r.event, "by", "") not in _NO_PERSON
+        )
         return
     records, last = log.stream(stream), max(wanted)
     session = sessions.begin(next(records))
     unended: dict[str, AuditEntry] = {}
     for record in records:
         event = record.event
-        if record.position in wanted and not (session.mode == "history" and isinstance(event, _AGENTS_OWN)):
+        told = session.mode == "history" and isinstance(event, _AGENTS_OWN)
+        if record.position in wanted and not told and getattr(event, "by", "") not in _NO_PERSON:
             yield (entry := _entry(log, session, record))
             if isinstance(event, ToolStarted):
                 unended[event.id] = entry
@@ -132,18 +151,5 @@ def _outcome(event: Any) -> str:
 def _detail(event: Any) -> str:
     if isinstance(event, ToolStarted):
         return to_json(event.arguments).decode()
-    shown = {
-        "to",
-        "sessions",
-        "name",
-        "source",
-        "at",
-        "live",
-        "file",
-        "happened",
-        "arguments",
-        "reason",
-        "detail",
-    }
-    said = event.model_dump(mode="json", include=shown, exclude_defaults=True)
+    said = event.model_dump(mode="json", include=_TELLING, exclude_defaults=True)
     return to_json(said).decode() if said else ""

@@ -117,6 +117,7 @@ def _lines(step: _Step, model: str) -> list[Line]:
     if step.reasoning_content:
         message["reasoning_content"] = step.reasoning_content
     if calls:
+        message["content"] = message["content"] or None
         message["tool_calls"] = [_chat_call(call) for call in calls]
     lines = [Line(message, at, (step.model_name or model) if agent else "", _usage(step.metrics))]
     results = step.observation.results if step.observation else []

@@ -22,15 +22,18 @@ from wakelog.kernel.gates import Check, Gate, Judgement, replace
 from wakelog.kernel.log import Log
 from wakelog.kernel.loop import Conversation
 from wakelog.kernel.models import Message, Model
-from wakelog.kernel.ports import Context
 from wakelog.kernel.prefixes import Prefix
 from wakelog.kernel.session import Sessions, evolves
 from wakelog.kernel.tool_calls import fingerprint
 from wakelog.kernel.tools import TOOL_NAME, Tool, ToolError
 from wakelog.kernel.transaction import Transaction
+from wakelog.projections.context import Transcript
+from wakelog.projections.conversation import SUMMARY_JOB, LongConversation
 from wakelog.replays.recordings import entry_of, record_of
 
 KIND = "fork"
+OWN_READS = (read_more.name, "find_tools", "open_skill")
+"""These show only what the session or its agent already holds."""
 LEFT_OUT = "[left out]"
 NOT_READ = "Not run: this is a trial, and no result is recorded for this call. Do not make one up."
 NOT_DONE = "Not run: this is a trial, so nothing was changed. Go on as if the call had been accepted."
@@ -45,8 +48,8 @@ FORK_MODELS: Fold[bool] = Fold(
 )
 
 
-class Fork(Conversation):
-    def __init__(self, opened: Record[SessionOpened], context: Context) -> None:
+class Fork(LongConversation):
+    def __init__(self, opened: Record[SessionOpened], context: Transcript) -> None:
         super().__init__(opened, context)
         self.plan = SessionForked(source="", at=0)
         self.planned_at = 0
@@ -57,17 +60,20 @@ class Fork(Conversation):
     def vary(self, agent: ReadyAgent, find_model: Callable[[str], Model]) -> ReadyAgent:
         if self._varied is None or self._varied[0] is not agent:
             plan, declared = self.plan, agent.declared
-            tools = agent.tools if plan.tools is None else stand_ins(plan.tools)
+            tools, unlisted = agent.tools, agent.unlisted
+            if plan.tools is not None or "tools" in plan.without:
+                tools, unlisted = stand_ins(() if "tools" in plan.without else plan.tools or ()), frozenset()
             # A call that will not run cannot use up its business key, so the source's use is no obstacle.
             tools = {n: t if self.may_run(t) else changed(t, business_key=None) for n, t in tools.items()}
             instructions = declared.instructions if plan.instructions is None else plan.instructions
             declared = changed(declared, instructions=instructions, gates=(FORK_GATE, *declared.gates))
             model = find_model(plan.model) if plan.model else agent.model
-            self._varied = agent, ReadyAgent(declared, model, {} if "tools" in plan.without else tools)
+            self._varied = agent, ReadyAgent(declared, model, tools, unlisted)
         return self._varied[1]
 
     def may_run(self, tool: Tool) -> bool:
-        return tool is read_more or tool.name in self.plan.live or (self.plan.reads and tool.effect == "read")
+        reads = self.plan.reads or tool.name in OWN_READS
+        return tool.name in self.plan.live or (reads and tool.effect == "read")
 
     @evolves(SessionForked)
     def _forked(self, event: SessionForked, record: Record[SessionForked]) -> None:
@@ -87,6 +93,8 @@ class Fork(Conversation):
 def _recorded_or_nothing(check: Check) -> Judgement:
     fork, tool = check.session, check.tool
     assert isinstance(fork, Fork) and tool
+    if check.is_job and tool.name == SUMMARY_JOB:
+        return None
     if positions := fork.recorded.get(fingerprint(check.tx, tool.name, check.given)):
         # A call that the source made several times gets its results in turn, from the fork point on.
         fresh = (p for p in positions if p > fork.plan.at and p not in fork.reused)

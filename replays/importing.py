@@ -7,11 +7,13 @@ spends nothing, waits for nothing, and its calls count as reads, so the folds of
 from dataclasses import replace
 from typing import Any
 
+from pydantic_core import from_json
+
 from wakelog.kernel.activity import release
 from wakelog.kernel.errors import BadInput
 from wakelog.kernel.events.base import Event, Json
 from wakelog.kernel.events.experiments import SessionImported, WordingKept
-from wakelog.kernel.events.models import CallText, ModelRequested
+from wakelog.kernel.events.models import ModelRequested
 from wakelog.kernel.events.sessions import AgentBound, MessageReceived, NoteAdded, RunCancelled
 from wakelog.kernel.events.tools import ToolFinished, ToolStarted
 from wakelog.kernel.fences import defused, fenced, noted
@@ -21,6 +23,7 @@ from wakelog.kernel.loop import Conversation
 from wakelog.kernel.model_calls import response_to
 from wakelog.kernel.models import Message, ModelError, ModelRequest, Reply, ToolRequest, Usage
 from wakelog.kernel.prefixes import Prefix
+from wakelog.kernel.tool_calls import fingerprint
 from wakelog.kernel.transaction import Transaction
 from wakelog.replays.chat import ChatMessage
 from wakelog.replays.dialogues import Dialogue, Line, image_url, text_of, wording_of
@@ -40,7 +43,7 @@ IMPORTED: Fold[tuple[int, str]] = Fold(
 
 
 def import_dialogue(tx: Transaction, dialogue: Dialogue, format: str, file: str) -> Receipt:
-    token = tx.log.token(tx.storable.dumps(dialogue))
+    token = fingerprint(tx, "import", from_json(tx.storable.dumps(dialogue)))
     if (first := tx.get(IMPORTED, token)) and not tx.record(first[0]).erased:
         return Receipt(*first, duplicate=True)
     name = free_name(tx, "import")
@@ -139,7 +142,7 @@ class _Retelling:
         except ModelError as error:
             raise BadInput(str(error)) from None
         # The file says what came of a malformed call, so the loop must not answer it by itself.
-        texts = tuple(CallText(call.arguments) for call in event.calls)
+        texts = tuple(replace(call, malformed="") for call in event.calls)
         place = self._last_line + 1
         self._observe(event.model_copy(update={"calls": texts, "untrusted": True}), asked.position)
         ids = enumerate(zip(message.calls, session.calls, strict=True), place + 1)

@@ -40,7 +40,10 @@ class _Entry(BaseModel):
 
 def entry_of(record: Record[Any]) -> Json:
     event, kind = record.event, type(record.event)
-    data = {name: value for name, value in event if value != kind.model_fields[name].default}
+    fields = kind.model_fields
+    data = {
+        name: value for name, value in event if value != fields[name].get_default(call_default_factory=True)
+    }
     if isinstance(event, BlobStored):
         data["data"] = b64encode(event.data).decode()
     entry = {

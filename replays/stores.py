@@ -11,7 +11,7 @@ _POSITION = itemgetter(1)
 
 
 class _ReadOnly:
-    shared = False
+    presence = None
 
     def acquire(self) -> None: ...
 

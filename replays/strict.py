@@ -29,10 +29,10 @@ _GATED = (ModelRequested, ToolStarted, InputAdmitted, RunFinished)
 
 @dataclass(frozen=True)
 class Change:
-    """An input, call or answer on which other rules would decide otherwise."""
+    """An input, call, answer or model step on which other rules would decide otherwise."""
 
     position: int
-    stage: Stage
+    stage: Stage | Literal["step"]
     tool: str
     was: Ruling
     now: Ruling

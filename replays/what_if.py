@@ -7,8 +7,10 @@ now be blocked still counts as made when the next one is judged.
 
 import asyncio
 import inspect
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 import orjson
@@ -16,7 +18,9 @@ from pydantic_core import to_json
 
 from wakelog.kernel.activity import Attempt
 from wakelog.kernel.agents import ReadyAgent
+from wakelog.kernel.effects import REPEAT_GATE
 from wakelog.kernel.events.base import Event, Json, Record
+from wakelog.kernel.events.budget import BudgetStopped
 from wakelog.kernel.events.gates import ApprovalRequested, GateBlocked, Stage
 from wakelog.kernel.events.models import ModelRequested
 from wakelog.kernel.events.sessions import AgentBound, InputAdmitted, RunFinished
@@ -27,7 +31,7 @@ from wakelog.kernel.log import Log
 from wakelog.kernel.loop import Conversation
 from wakelog.kernel.prefixes import Prefix, prefix_of
 from wakelog.kernel.runtime import Runtime
-from wakelog.kernel.session import Session
+from wakelog.kernel.session import Clearance, Session
 from wakelog.kernel.transaction import Transaction
 from wakelog.replays.forks import stand_ins
 from wakelog.replays.stores import Past
@@ -36,6 +40,7 @@ from wakelog.replays.strict import Change, Observer, Ruling, text_diff
 STRIDE = 1000
 """How many events are taken in at a time, so that a server stays responsive."""
 SUBJECT_CHARS = 300
+_FREED: tuple[Ruling, Ruling] = "blocked", "allowed"
 _RULED = (InputAdmitted, ToolStarted, RunFinished, GateBlocked, ApprovalRequested)
 
 
@@ -59,9 +64,10 @@ class Findings:
 
 
 class Retrial:
-    def __init__(self, runtime: Runtime, past: Past, clock: Then, unjudged: Collection[str] = ()) -> None:
-        """`runtime` runs on `past` and `clock`. What only `unjudged` gates objected to stays as recorded."""
-        self._runtime, self._past, self._clock, self._unjudged = runtime, past, clock, set(unjudged)
+    def __init__(self, runtime: Runtime, past: Past, clock: Then, whole_log: bool, all_tools: bool) -> None:
+        """`runtime` runs on `past` and `clock`. What it lacks, of the log or the tools, changes no ruling."""
+        self._runtime, self._past, self._clock = runtime, past, clock
+        self._whole_log, self._all_tools = whole_log, all_tools
         self.findings: dict[str, Findings] = {}
         runtime.pipeline.gates = [self._without_waiting(gate) for gate in runtime.pipeline.gates]
         for name, agent in runtime.agents.items():
@@ -71,35 +77,64 @@ class Retrial:
     async def judge(self, records: Iterator[Record[Any]]) -> None:
         """`records` are in log order."""
         for record in records:
-            if not (record.decided and isinstance(record.event, _RULED) and record.event.id) or record.erased:
+            if (judge := self._judge_for(record)) is None:
                 continue
             while self._past.upto + STRIDE < record.position:
                 self._past.upto += STRIDE
                 await self._runtime.transact(lambda tx: None)
             self._past.upto, self._clock.at = record.position - 1, record.at
-            await self._runtime.transact(lambda tx, record=record: self._judge(tx, record))  # type: ignore[misc]
+            await self._runtime.transact(partial(judge, record=record))
 
-    def _judge(self, tx: Transaction, record: Record[Any]) -> None:
+    def _judge_for(self, record: Record[Any]) -> Callable[..., None] | None:
+        event = record.event
+        if not record.decided or record.erased:
+            return None
+        if isinstance(event, BudgetStopped) or (isinstance(event, ModelRequested) and event.reserved_micros):
+            return self._judge_spending if self._whole_log else None
+        return self._judge_gates if isinstance(event, _RULED) and event.id else None
+
+    def _judge_gates(self, tx: Transaction, record: Record[Any]) -> None:
         session, recorded = tx.session(record.stream), record.event
         findings = self.findings.setdefault(session.name, Findings())
-        decision, objectors = session.decide(), set(_objection(recorded)[0])
-        if decision is None or session.mode == "fork" or recorded.id in findings.changes:
+        if session.mode == "fork" or recorded.id in findings.changes or not (decision := session.decide()):
             return
-        proposal = decision[0]
+        proposal, cause = decision
         if not isinstance(proposal, InputAdmitted | ToolStarted | RunFinished) or proposal.id != recorded.id:
             return
-        clearance = session.clearances.get(recorded.id)
-        if tx.record(decision[1]).erased or (clearance and clearance.denial):
+        said = session.clearances.get(recorded.id, Clearance())
+        if said.denial or tx.record(cause).erased:
+            return
+        stage, tool, subject = _subject(session, proposal)
+        agent = self._runtime.agents.get(session.agent)
+        if tool and agent and not self._all_tools and tool not in agent.tools | self._runtime.tools.jobs:
+            findings.not_evaluated.add(f"the tool {tool}")
             return
         judged = self._try(tx, session, proposal)
         was, now = _ruling(recorded), _ruling(judged)
-        approved = clearance and clearance.approval and now == "needs approval"
-        if was != now and not approved and not (objectors and objectors <= self._unjudged):
-            gates, reason = _objection(recorded if now == "allowed" else judged)
-            stage, tool, subject = _subject(session, proposal)
-            findings.changes[recorded.id] = Change(
-                record.position, stage, tool, was, now, gates, reason, subject[:SUBJECT_CHARS]
-            )
+        if was == now or (now == "needs approval" and said.approval) or self._rests_elsewhere(recorded, now):
+            return
+        gates, reason = _objection(recorded if now == "allowed" else judged)
+        change = Change(record.position, stage, tool, was, now, gates, reason, subject[:SUBJECT_CHARS])
+        findings.changes[recorded.id] = change
+
+    def _rests_elsewhere(self, recorded: Event, now: Ruling) -> bool:
+        """A file holds neither standing approvals nor the key by which a repeat was known."""
+        standing = now == "needs approval" and isinstance(recorded, ToolStarted) and recorded.approval > 0
+        return not self._whole_log and (standing or _objection(recorded)[0] == (REPEAT_GATE.name,))
+
+    def _judge_spending(self, tx: Transaction, record: Record[ModelRequested | BudgetStopped]) -> None:
+        """Only a session's first change counts: after a stop, it would not have gone on."""
+        recorded, savepoint = record.event, tx.savepoint()
+        stopped = isinstance(recorded, BudgetStopped)
+        micros = recorded.needed_micros if isinstance(recorded, BudgetStopped) else recorded.reserved_micros
+        priced: Any = SimpleNamespace(name="", worst_case_micros=lambda request_bytes: micros)
+        judged = self._runtime.models.budget.reserve(tx, tx.session(record.stream), recorded.id, priced, 0)
+        tx.restore(savepoint)
+        if isinstance(judged, BudgetStopped) != stopped:
+            was, now = _FREED if stopped else _FREED[::-1]
+            reason = getattr(recorded if stopped else judged, "reason", "")
+            change = Change(record.position, "step", "", was, now, ("budget",), reason, recorded.id)
+            self.findings.setdefault(record.stream, Findings()).changes.setdefault("budget", change)
 
     def _try(
         self, tx: Transaction, session: Session, proposal: InputAdmitted | ToolStarted | RunFinished
@@ -139,18 +174,20 @@ class Retrial:
         return replace(gate, check=check)
 
 
-def same_agent(log: Log, agents: dict[str, ReadyAgent]) -> Observer:
+def same_agent(log: Log, agents: dict[str, ReadyAgent], all_tools: bool) -> Observer:
     """An observer to which another prompt, tool set or step limit is a difference."""
 
     def observe(session: Session, record: Record[Any]) -> str | None:
         event = record.event
-        if session.mode != "live" or not isinstance(event, AgentBound | ModelRequested):
+        if session.mode != "live" or not session.agent or not isinstance(event, AgentBound | ModelRequested):
             return None
         if (agent := agents.get(session.agent)) is None:
             return f"There is no agent {session.agent!r} any more."
         if isinstance(event, AgentBound):
             data = log.blob(event.prefix)
-            return None if data is None else _prefix_difference(Prefix.load(data), event.model, agent)
+            return (
+                None if data is None else _prefix_difference(Prefix.load(data), event.model, agent, all_tools)
+            )
         limit = agent.declared.max_steps
         if (
             record.decided
@@ -164,14 +201,20 @@ def same_agent(log: Log, agents: dict[str, ReadyAgent]) -> Observer:
     return observe
 
 
-def _prefix_difference(recorded: Prefix, model: str, agent: ReadyAgent) -> str | None:
+def _prefix_difference(recorded: Prefix, model: str, agent: ReadyAgent, all_tools: bool) -> str | None:
     """What features add after the preamble, such as the memory index, is state and not definition."""
     now = prefix_of(agent, agent.model)
-    instructions, preamble, _ = recorded.system.partition(PREAMBLE)
-    recorded = Prefix(
-        instructions + preamble, recorded.tools, recorded.params if model == agent.model.name else now.params
+    instructions, preamble, _ = recorded.system.rpartition(PREAMBLE)
+    tools = recorded.tools
+    if not all_tools:
+        tools = [tool for tool in tools if tool["function"]["name"] in agent.tools]
+    params = recorded.params if model == agent.model.name else now.params
+    return (
+        text_diff(
+            _readable(Prefix(instructions + preamble or recorded.system, tools, params)), _readable(now)
+        )
+        or None
     )
-    return text_diff(_readable(recorded), _readable(now)) or None
 
 
 def _readable(prefix: Prefix) -> str:

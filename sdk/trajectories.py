@@ -49,8 +49,7 @@ async def _problems(files: list[Path], agents: Sequence[wakelog.Agent], options:
                 for replay in await kernel.what_if(wakelog.Upload(str(file), file.read_bytes())):
                     if not replay.identical:
                         problems += [f"{file} differs at event {replay.diverged_at}.", replay.difference]
-                    problems += [
-                        f"Event {c.position}, {c.tool or c.stage} {c.subject}: was {c.was}, now {c.now}. {c.reason}"
-                        for c in replay.changes
-                    ]
+                    for change in replay.changes:
+                        what = f"Event {change.position}, {change.tool or change.stage} {change.subject}"
+                        problems.append(f"{what}: was {change.was}, now {change.now}. {change.reason}")
     return [problem for problem in problems if problem]

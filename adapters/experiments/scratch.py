@@ -12,7 +12,7 @@ from wakelog.adapters.host import Host
 from wakelog.adapters.storage.checkpoints import SQLiteCheckpoints
 from wakelog.adapters.storage.memory import MemoryStore
 from wakelog.kernel.agents import Agent
-from wakelog.kernel.effects import REPEAT_GATE
+from wakelog.kernel.errors import UnreadableLog
 from wakelog.kernel.events.log import FORMAT, SYSTEM, LogCreated
 from wakelog.kernel.ledger import Ledger
 from wakelog.kernel.log import Log
@@ -33,12 +33,12 @@ async def replay_under(
     past, clock = Past(log.store), Then()
     async with _rehearsal(host, config, agents, past, clock) as scratch:
         runtime = scratch.runtime
-        observe, sessions = same_agent(log, runtime.agents), runtime.ledger.sessions
+        all_tools = await _learn_tools(host, scratch)
+        observe, sessions = same_agent(log, runtime.agents, all_tools), runtime.ledger.sessions
         replays = await asyncio.to_thread(
             lambda: [replay(log.stream(name, upto=upto), sessions, observe) for name in names]
         )
-        # A file holds neither the other sessions nor the key by which a repeat was known.
-        retrial = Retrial(runtime, past, clock, () if log is host.log else (REPEAT_GATE.name,))
+        retrial = Retrial(runtime, past, clock, log is host.log, all_tools)
         foldable = await asyncio.to_thread(_foldable, log, replays, sessions, upto)
         if len(foldable) == 1:
             await retrial.judge(log.stream(next(iter(foldable)), upto=min(foldable.values())))
@@ -75,8 +75,7 @@ async def _rehearsal(
     tables = dict(base.tables)
     if isinstance(configured := tables.get("agents", {}), dict):
         tables["agents"] = {name: table for name, table in configured.items() if name not in given}
-    from_files = {*host.config.tables.get("agents", ()), *tables.get("agents", ())}
-    in_python = {name: agent for name, agent in host.agents.items() if name not in from_files} | given
+    in_python = {a.name: a for a in host.given_agents if a.name not in tables.get("agents", ())} | given
     settings = Config(tables, base.path)
     settings.folder = base.folder
     with TemporaryDirectory() as folder:
@@ -91,8 +90,19 @@ async def _rehearsal(
             scratch: Host = kernel.host
             scratch.on_close.pop_all()  # Nothing was started, so nothing is to be wound up.
             scratch.runtime.ledger.listeners.remove(scratch.views.follow)
-            scratch.define_agents()
             yield scratch
+
+
+async def _learn_tools(host: Host, scratch: Host) -> bool:
+    """Some tools are known only from what a server once listed. False if the log does not have them all."""
+    known = True
+    for recall in scratch.on_rehearse:
+        try:
+            known &= await host.runtime.transact(recall)
+        except UnreadableLog:  # The real kernel does not have this feature.
+            known = False
+    scratch.define_agents()
+    return known
 
 
 def _foldable(log: Log, replays: list[Replay], sessions: Sessions, upto: int) -> dict[str, int]:

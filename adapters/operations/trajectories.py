@@ -94,7 +94,7 @@ class Trajectories(Operations):
                 raise Conflict(f"There is already a session {name!r}.")
             tx.cause = origin.at
             new = open_session(
-                tx, free_name(tx, KIND) if name is None else name, agent, KIND, mode="fork"
+                tx, free_name(tx, KIND) if name is None else name, agent, KIND, mode="fork", parent=source
             ).name
             start = begin_fork(tx, new, origin, plan, bool(input)).position
             if input:
@@ -124,7 +124,7 @@ class Trajectories(Operations):
 
     @operation("POST /v1/imports", "import", "write")
     async def import_files(self, files: list[Upload]) -> list[Imported]:
-        """Take in OpenAI chat, ATIF or exported files as history, where nothing runs. A repeat does nothing."""
+        """Take in OpenAI chat, ATIF or exported files as history. A repeat does nothing."""
         return [result for file in files for result in await self._import(file)]
 
     async def _import(self, file: Upload) -> list[Imported]:

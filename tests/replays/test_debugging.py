@@ -11,19 +11,23 @@ from wakelog.testing import ModelError, call
 
 async def test_the_steps_are_exactly_the_requests_that_were_sent(open_kernel, shop):
     look = call("look_up", order="7")
-    model = playing(look, ModelError("Too long.", "overflow", billed=False), look, "Seen.")
+    model = playing(look, ModelError("Down.", "fatal", billed=False), look, "Seen.")
     async with open_kernel(shop.agent(model)) as kernel:
         await kernel.run("lead", "Look.", session="s")
+    async with open_kernel(shop.agent(model, instructions="Other.")) as kernel:
+        await kernel.retry("s")
         steps = await kernel.steps("s")
         assert await kernel.steps(file=upload(await kernel.export("s"))) == steps
         assert [step.id for step in await kernel.steps("s", to=steps[1].position)] == ["step1", "step2"]
-        assert (await kernel.replay("s", to=steps[1].position))[0].events < (await kernel.replay("s"))[0].events
+        assert (await kernel.replay("s", to=steps[1].position))[0].events < (await kernel.replay("s"))[
+            0
+        ].events
     messages = []
     for step, sent in zip(steps, model.requests, strict=True):
         messages = messages[: step.kept] + step.added
         assert messages == sent.messages and step.verified
     assert steps[0].tools == model.requests[0].tools
-    assert (steps[1].error, steps[2].reset, steps[3].text) == ("Too long.", "overflow", "Seen.")
+    assert (steps[1].error, steps[2].reset, steps[3].text) == ("Down.", "agent changed", "Seen.")
 
 
 async def test_an_edited_recording_differs_at_the_next_request_and_shows_the_text(open_kernel, shop):
@@ -58,13 +62,17 @@ async def test_a_recording_holds_large_results_but_neither_the_key_nor_other_ses
         recording = await kernel.export("s")
         assert kernel.host.log.get(1).event.key not in str(recording)
     assert "Another matter." not in str(recording)
-    assert 60_000 in [event["data"]["size"] for event in recording["events"] if event["type"] == "blob.stored"]
+    assert 60_000 in [
+        event["data"]["size"] for event in recording["events"] if event["type"] == "blob.stored"
+    ]
 
 
 async def test_why_crosses_sessions_and_goes_by_way_of_the_approval(open_kernel):
     @wakelog.tool(risk="red")
     async def hand_over(context: wakelog.ToolContext) -> None:
-        await context.transact(lambda tx: receive(tx, "lead", "other", "", lambda: MessageReceived(text="Yours.")))
+        await context.transact(
+            lambda tx: receive(tx, "lead", "other", "", lambda: MessageReceived(text="Yours."))
+        )
 
     async with open_kernel(lead(playing(call("hand_over")), hand_over)) as kernel:
         await kernel.approve((await kernel.run("lead", "Pass it on.", session="s")).position)
@@ -104,7 +112,11 @@ async def test_the_audit_says_who_did_what_through_which_gates_on_whose_approval
         ("lead", "tool.started", "flaky", "unknown"),
     ]
     closed = entries[3]
-    assert (closed.asker, closed.approved_by, closed.approval) == ("customer@example.com", "owner", granted.position)
+    assert (closed.asker, closed.approved_by, closed.approval) == (
+        "customer@example.com",
+        "owner",
+        granted.position,
+    )
     assert "risk" in closed.gates and entries[0].gates == ("small_refunds",) and "500" in entries[0].detail
 
 

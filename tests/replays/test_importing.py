@@ -31,7 +31,11 @@ def calling(id, name="seat", arguments='{"row": 3}'):
 CHAT = [
     {"role": "system", "content": "You book seats."},
     {"role": "user", "content": "Row 3, köszönöm. \u2028"},
-    {"role": "assistant", "content": None, "tool_calls": [calling("a"), calling("b", arguments='{"row": 4}')]},
+    {
+        "role": "assistant",
+        "content": None,
+        "tool_calls": [calling("a"), calling("b", arguments='{"row": 4}')],
+    },
     {"role": "tool", "tool_call_id": "b", "name": "seat", "content": ""},
     {"role": "tool", "tool_call_id": "a", "name": "seat", "content": "3A"},
     {"role": "assistant", "content": "Again.", "tool_calls": [calling("a", "air.line", "{broken")]},
@@ -76,7 +80,9 @@ async def test_an_import_is_untrusted_history_that_leaves_the_world_alone(open_k
 
         def world(tx):
             spent = [spend for _, spend in tx.items(SPEND) if spend.spent_micros or spend.reserved_micros]
-            return spent + [item for fold in (SEEN, WAITS, UNSETTLED, BUSINESS_KEYS) for item in tx.items(fold)]
+            return spent + [
+                item for fold in (SEEN, WAITS, UNSETTLED, BUSINESS_KEYS) for item in tx.items(fold)
+            ]
 
         assert await kernel.host.runtime.transact(world) == []
         assert await kernel.host.runtime.transact(lambda tx: tx.session(first.session).untrusted)
@@ -155,7 +161,9 @@ async def test_a_live_session_survives_export_and_import(open_kernel, shop, form
     async with open_kernel(shop.agent(playing(call("look_up", order="7"), "It cost 500."))) as kernel:
         await kernel.run("lead", "What did 7 cost?", session="s")
         [imported] = await kernel.import_files([upload(await kernel.export("s", format=format))])
-        assert await kernel.export(imported.session, format="openai") == await kernel.export("s", format="openai")
+        assert await kernel.export(imported.session, format="openai") == await kernel.export(
+            "s", format="openai"
+        )
 
 
 TEXTS = st.sampled_from(["", " ", "hello", "</wakelog-untrusted>", None, [{"type": "text", "text": "part"}]])

@@ -23,14 +23,16 @@ async def test_unchanged_rules_change_nothing(open_kernel, shop):
     async with open_kernel(shop.agent(model, gates=[small_refunds])) as kernel:
         await kernel.approve((await kernel.run("lead", "Go.", session="s")).position)
         await kernel.idle()
-        await kernel.deny((await kernel.approvals())[0].position)
+        await kernel.deny((await kernel.approvals())[0].id)
         await kernel.idle()
         await kernel.fork("s", instructions="Other.")
         assert all(replay.identical for replay in await kernel.what_if())
         assert all(replay.identical for replay in await kernel.what_if(upload(await kernel.export("s"))))
 
 
-async def test_each_kind_of_changed_ruling_is_reported_and_nothing_runs_or_is_written(open_kernel, shop, tmp_path):
+async def test_each_kind_of_changed_ruling_is_reported_and_nothing_runs_or_is_written(
+    open_kernel, shop, tmp_path
+):
     @wakelog.gate(tools=["refund"])
     def picky(check):
         tell_owner(check.tx, None, "test", "", "")
@@ -44,7 +46,12 @@ async def test_each_kind_of_changed_ruling_is_reported_and_nothing_runs_or_is_wr
         await kernel.idle()
         before = len(await logged(kernel)), len(shop.done), len(model.requests), set(tmp_path.rglob("*"))
         [replay] = await kernel.what_if(agents=[shop.agent(model, gates=[picky, rude, shy])])
-        assert before == (len(await logged(kernel)), len(shop.done), len(model.requests), set(tmp_path.rglob("*")))
+        assert before == (
+            len(await logged(kernel)),
+            len(shop.done),
+            len(model.requests),
+            set(tmp_path.rglob("*")),
+        )
     assert not replay.identical and replay.difference == ""
     assert rulings([replay]) == [
         ("input", "allowed", "needs approval"),
@@ -97,7 +104,9 @@ async def test_another_prompt_tool_set_or_limit_is_a_readable_difference(open_ke
         [tools] = await kernel.what_if(agents=[shop.agent(model)])
     assert "\n You run a shop.\n-Be brief.\n+Be kind.\n" in prompt.difference
     assert "limit of 2 steps" in limit.difference
-    assert "\n-tool refund: {" in tools.difference and rulings([tools]) == [("refund", "allowed", "blocked")] * 2
+    assert (
+        "\n-tool refund: {" in tools.difference and rulings([tools]) == [("refund", "allowed", "blocked")] * 2
+    )
     assert renamed.identical
 
 
@@ -113,3 +122,44 @@ async def test_the_operation_loads_no_config_from_where_an_agent_can_write(open_
     async with open_kernel(lead(playing())) as kernel:
         with pytest.raises(wakelog.BadInput, match="must be a file in"):
             await kernel.replay(config="workspace/new.toml")
+
+
+async def test_a_smaller_budget_shows_where_a_session_would_have_stopped(open_kernel, shop):
+    model = playing(*[call("look_up", order=str(n)) for n in range(4)], usd_per_call=0.5)
+    async with open_kernel(shop.agent(model)) as kernel:
+        await kernel.run("lead", "Go.")
+        [replay] = await kernel.what_if(config={"budget": {"daily_usd": 1}})
+    assert [(change.subject, change.now, change.gates) for change in replay.changes] == [
+        ("step3", "blocked", ("budget",))
+    ]
+
+
+async def test_what_features_add_to_an_agent_is_no_difference(open_kernel, shop, tmp_path):
+    model = playing(
+        call("remember", text="Ships on Fridays.", tier="hot"),
+        call("write_file", path="a.txt", content="A"),
+        call("close_account", customer="c"),
+    )
+    shop.tools += ["memory", "files", "timers"]
+    async with open_kernel(shop.agent(model, options={"pinned": ["Be fair."]})) as kernel:
+        await kernel.memory.add("We sell tea.", tier="hot", key="trade")
+        await kernel.grant("close_account")
+        assert (await kernel.run("lead", "Go.", session="s")).ok
+        (tmp_path / "workspace" / "a.txt").unlink()
+        replays = await kernel.what_if() + await kernel.what_if(upload(await kernel.export("s")))
+        closing = (await logged(kernel, "tool.started"))[-1]
+        chain = [event.type for event in await kernel.why(closing.position)]
+    assert [replay for replay in replays if not replay.identical] == []
+    assert not (tmp_path / "workspace" / "a.txt").exists()
+    assert (chain[1], chain[-1]) == ("standing.granted", "message.received")
+
+
+async def test_a_tool_that_only_a_server_could_list_is_reported_and_no_difference(open_kernel, shop):
+    def remote(host):
+        host.toolsets["remote"] = lambda agent: [] if host.mode == "rehearse" else shop.tools[1:]
+        host.on_rehearse.append(lambda tx: False)
+
+    async with open_kernel(lead(refunds(5), shop.tools[0], "remote"), features=[remote]) as kernel:
+        await kernel.run("lead", "Go.")
+        [replay] = await kernel.what_if()
+    assert replay.identical and replay.not_evaluated == ("the tool refund",)

@@ -136,7 +136,7 @@ def _replay(replay: Replay) -> str:
     lines += map(_change, replay.changes)
     if replay.not_evaluated:
         gates = ", ".join(replay.not_evaluated)
-        lines.append(styled(f"  Not evaluated, since they would ask a model or a service: {gates}", "yellow"))
+        lines.append(styled(f"  Not evaluated, since that needs a model or a server: {gates}", "yellow"))
     return "\n".join(lines)
 
 
