@@ -8,14 +8,13 @@ from pydantic import Field
 
 from wakelog.adapters.operations.base import Operations, Page, Position, operation
 from wakelog.kernel import approvals, effects, standing
+from wakelog.kernel.budget import DAY_MS
 from wakelog.kernel.errors import BadInput, NotFound, nearest
 from wakelog.kernel.events.base import Json, Record, moment
 from wakelog.kernel.events.gates import ApprovalRequested, StandingGranted
 from wakelog.kernel.transaction import Transaction
 from wakelog.projections.approvals import open_at
 from wakelog.projections.events import EventView, view_of
-
-DAY_MS = 86_400_000
 
 
 @dataclass(frozen=True)
