@@ -6,6 +6,8 @@ person, unless it reaches only the owner and those whom the owner named in the r
 
 from wakelog.kernel.addresses import canonical, named_by_owner, urls_in
 from wakelog.kernel.events.children import TaskReceived
+from wakelog.kernel.events.sessions import Input
+from wakelog.kernel.events.timers import TimerFired
 from wakelog.kernel.gates import Check, Gate, Judgement, ask
 
 
@@ -35,6 +37,13 @@ def _red_needs_a_person(check: Check) -> Judgement:
     )
 
 
+def _named_in(check: Check, request: Input) -> set[str]:
+    """A child's task, or a timer that an agent set, is a model's text. The input that began it all counts."""
+    while isinstance(request, TaskReceived | TimerFired) and request.origin:
+        request = check.tx.record(request.origin).event
+    return set() if isinstance(request, TaskReceived) else named_by_owner(request)
+
+
 def _rule_of_two(check: Check) -> Judgement:
     session, tool = check.session, check.tool
     if not (session.untrusted and session.sensitive and tool and is_external(check)):
@@ -48,9 +57,7 @@ def _rule_of_two(check: Check) -> Judgement:
     strangers = recipients - check.runtime.pipeline.owner_addresses
     if check.asker.owner:
         for request in session.requests:
-            # A child's task is a model's text. What counts is the input that began it all.
-            origin = request.event.origin if isinstance(request.event, TaskReceived) else request.position
-            strangers -= named_by_owner(check.tx.record(origin).event) if origin else set()
+            strangers -= _named_in(check, request.event)
     if not strangers:
         return None
     relax = "a standing approval" if tool.external else "external=False, or a standing approval,"
