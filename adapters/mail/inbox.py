@@ -106,7 +106,11 @@ class Inbox:
         if session:
             agent = tx.session(session).agent
         else:
-            agent = self._office.host.agent_name(agent or self._settings.agent)
+            agent = self._office.host.agent_name(
+                agent or self._settings.agent,
+                f"{mail.subject}\n{mail.folded_text[:MAX_NOTE_CHARS]}",
+                marks["owner"],
+            )
             session = _new_session(tx, agent)
             if parent and wakes:
                 _recall(tx, session, parent)
@@ -181,12 +185,14 @@ class Inbox:
         for known in earlier:
             parent = tx.record(known.position)
             event = parent.event
+            thread = [tx.record(position).event for position in tx.get(THREADS, known.session) or ()]
             if owner and not parent.erased:
-                return parent, known.session
+                # What the owner says behind an outsider's back stays out of that outsider's session.
+                private = thread and not thread[0].owner and thread[0].address not in mail.addresses
+                return (None, "") if private else (parent, known.session)
             members = {event.address, *event.to, *event.cc, *getattr(event, "reply_to", ())} - {""}
             if not reached <= members or _is_the_runtimes(event):
                 continue
-            thread = [tx.record(position).event for position in tx.get(THREADS, known.session) or ()]
             if not proven and any(e.authenticated and e.address == mail.sender for e in thread):
                 break
             # The owner's own session holds more than the mail that they copied to somebody.

@@ -86,7 +86,7 @@ class TextRules:
 
     def check(self, subject: str, body: str, *, skip: Collection[str] = ()) -> list[Finding]:
         """The first finding of every rule that the mail fails, but for the rules named in `skip`."""
-        parts = _parts(_normalise(subject), _normalise(body))
+        parts = _parts(normalise(subject), normalise(body))
         findings: dict[str, Finding] = {}
         for rule, patterns in self._rules:
             if rule.name in skip or rule.name in findings:
@@ -140,7 +140,7 @@ def _expand(patterns: Iterable[str], terms: Mapping[str, Sequence[str]]) -> list
 
 
 def _owner_terms(names: Iterable[str]) -> dict[str, list[str]]:
-    people = [words for name in names if (words := _normalise(name).split())]
+    people = [words for name in names if (words := normalise(name).split())]
     # Hungarian puts the family name first.
     full = [" ".join(order) for words in people for order in (words, words[::-1])]
     single = [word for words in people for word in words if len(word) > 1 and not word.endswith(".")]
@@ -156,7 +156,7 @@ def _owner_terms(names: Iterable[str]) -> dict[str, list[str]]:
 
 
 def _internal_terms(names: Iterable[str]) -> dict[str, list[str]]:
-    names = sorted({_normalise(name) for name in names} - {""})
+    names = sorted({normalise(name) for name in names} - {""})
     return {
         "internal_word": [re.escape(name) for name in names if _PLAIN_WORDS.fullmatch(name)],
         "internal_identifier": [
@@ -167,7 +167,7 @@ def _internal_terms(names: Iterable[str]) -> dict[str, list[str]]:
     }
 
 
-def _normalise(text: str) -> str:
+def normalise(text: str) -> str:
     text = _INVISIBLE.sub("", unicodedata.normalize("NFKC", text)).replace("’", "'")
     return "\n".join(" ".join(line.split()) for line in text.strip().splitlines())
 

@@ -78,6 +78,10 @@ class MailSettings(Table):
         return frozenset(name_and_address(text)[1] for text in (self.sender, *self.aliases) if text)
 
     @cached_property
+    def imap_user(self) -> str:
+        return Server.from_url(self.imap).user.lower()
+
+    @cached_property
     def receiving_server(self) -> str:
         """Its authserv-id. Only the server that we fetch from can stand in for the setting."""
         provider = _provider(self.imap)

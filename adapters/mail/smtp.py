@@ -7,7 +7,7 @@ import asyncio
 import ssl
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from email.message import EmailMessage
 
 import aiosmtplib
@@ -15,6 +15,7 @@ import aiosmtplib
 from wakelog.adapters.mail.servers import Server
 
 _QUIT_TIMEOUT_S = 1
+_LOG_IN_FIRST = 530
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,8 @@ class Sent:
 class NotSent:
     reason: str
     temporary: bool
+    any_mail: bool = field(default=False, compare=False)
+    """It was the connection or the log-in that failed, not this mail."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,9 @@ async def send(
     try:
         try:
             await _log_in(client, server)
+        except (aiosmtplib.SMTPException, OSError, ValueError) as error:
+            return replace(_not_sent(error), any_mail=True)
+        try:
             refusals = await _envelope(client, sender, recipients)
         except (aiosmtplib.SMTPException, OSError, ValueError) as error:
             return _not_sent(error)
@@ -122,7 +128,7 @@ def _not_sent(error: Exception) -> NotSent:
     else:
         untrusted = any(isinstance(e, ssl.SSLCertVerificationError) for e in (error, error.__cause__))
         temporary = isinstance(error, OSError) and not untrusted
-    return NotSent(_describe(error), temporary)
+    return NotSent(_describe(error), temporary, any_mail=getattr(error, "code", 0) == _LOG_IN_FIRST)
 
 
 def _describe(error: Exception) -> str:

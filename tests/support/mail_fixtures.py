@@ -2,6 +2,8 @@
 
 import asyncio
 import base64
+import email
+import email.policy
 import getpass
 import grp
 import hmac
@@ -23,6 +25,8 @@ import pytest
 import trustme
 from aiosmtpd.controller import Controller
 from aiosmtpd.smtp import SMTP, AuthResult
+
+from wakelog.adapters.operations.base import Upload
 
 PASSWORD = "mailbox-password"
 TOKEN = "mailbox-token"
@@ -333,3 +337,62 @@ def _await_port(port, process):
 def dovecot(_dovecot_server, mail_certificates):
     root, port, tls_port, serial = _dovecot_server
     return DovecotMailbox(root, port, tls_port, mail_certificates.ca_file, f"lead{next(serial)}")
+
+
+OWNER, AGENT, CUSTOMER = "owner@example.com", "lead@example.com", "customer@example.org"
+_mail_numbers = itertools.count(1)
+
+
+def letter(body="Could you help?", sender=CUSTOMER, subject="Order 7", answers=None, proven=False, **headers):
+    """A raw mail to the agent. `answers` is the raw or parsed mail that it replies to."""
+    fields = {"From": sender, "To": AGENT, "Subject": subject, "Date": "Mon, 4 Jan 2027 09:00:00 +0000"}
+    fields["Message-ID"] = f"<{next(_mail_numbers)}@example.org>"
+    if answers is not None:
+        earlier = parsed(answers) if isinstance(answers, bytes) else answers
+        fields["Subject"] = "Re: " + earlier["Subject"].removeprefix("Re: ")
+        fields["In-Reply-To"] = earlier["Message-ID"]
+        fields["References"] = f"{earlier['References'] or ''} {earlier['Message-ID']}"
+    fields |= {name.replace("_", "-"): value for name, value in headers.items()}
+    if proven:
+        verdict = f"mx.example.com; dmarc=pass header.from={sender.rpartition('@')[2].rstrip('>')}"
+        fields = {"Authentication-Results": verdict} | fields
+    head = "".join(f"{name}: {value}\n" for name, value in fields.items() if value)
+    return f"{head}Content-Type: text/plain; charset=utf-8\n\n{body}\n".encode()
+
+
+def from_owner(body="Sum up the week.", subject="A task", **more):
+    return letter(body, OWNER, subject, proven=True, **more)
+
+
+def parsed(raw):
+    return email.message_from_bytes(raw, policy=email.policy.default)
+
+
+async def feed(kernel, raw):
+    """Take in one mail, and work until nothing is left to do at once."""
+    [fed] = await kernel.feed([Upload("mail.eml", raw)])
+    await kernel.idle(patience_s=0)
+    return fed
+
+
+class Post:
+    """An SMTP server with the config that uses it. `sent()` parses what it got."""
+
+    def __init__(self, server):
+        self.server = server
+
+    def config(self, notify=None, **mail):
+        table = {"from": f"Lead <{AGENT}>", "smtp": self.server.url, "authserv_id": "mx.example.com"} | mail
+        tables = {"owner": {"email": OWNER, "name": "Olive Owner"}, "mail": table}
+        return tables | ({"notify": notify} if notify else {})
+
+    def sent(self, to=None):
+        return [parsed(each.content) for each in self.server.received if to in (None, *each.rcpt_tos)]
+
+    def texts(self, to=None):
+        return [mail.get_content().replace("\r\n", "\n").partition("\n\n-- \n")[0] for mail in self.sent(to)]
+
+
+@pytest.fixture
+def post(smtp_server):
+    return Post(smtp_server())
