@@ -33,7 +33,8 @@ _YES: dict[Kind, str] = {
 }
 _NO: dict[Kind, str] = {
     "approval": r"deny|denied|reject(?:ed)?|elutasítom|(?:no|nem)(?= ?(?:[,.!:;\d-]|$))",
-    "unknown": r"(?:it )?(?:did not|didn['’]t|not) happen(?:ed)?|nem történt meg|(?:no|nem)(?= ?(?:[.!\d]|$))",
+    "unknown": r"(?:it )?(?:did not|didn['’]t|not) happen(?:ed)?|nem történt meg"
+    r"|(?:no|nem)(?= ?(?:[.!\d]|$))",
 }
 _COURTESY = r"(?:,? (?:please|thanks|thank you|köszönöm|köszi))?[.!]*"
 _CONDITION = re.compile(

@@ -357,7 +357,7 @@ async def test_a_mail_that_comes_during_an_approval_cannot_add_a_recipient(open_
     async with open_kernel(lead(playing(reply()), "mail", gates=[careful]), config=post.config()) as kernel:
         await feed(kernel, first)
         await feed(kernel, letter("Copy them in.", answers=first, proven=True, Cc="spy@example.net"))
-        await kernel.approve((await kernel.approvals())[0].position)
+        await kernel.approve((await kernel.approvals())[0].id)
         await until(lambda: post.sent(CUSTOMER))
     assert post.sent("spy@example.net") == []
 

@@ -16,7 +16,9 @@ from wakelog.testing import call, calls
 
 async def tell(kernel, *subjects):
     for subject in subjects:
-        await kernel.host.runtime.transact(lambda tx, s=subject: tell_owner(tx, None, "test", s, f"About {s}."))
+        await kernel.host.runtime.transact(
+            lambda tx, s=subject: tell_owner(tx, None, "test", s, f"About {s}.")
+        )
     await kernel.idle(patience_s=0)
 
 
@@ -89,7 +91,12 @@ async def test_a_chat_service_that_is_down_gets_the_notice_later(open_kernel, ch
     async with open_kernel(config={"notify": {"urls_env": "NOTIFY_URLS"}}, clock=clock) as kernel:
         await tell(kernel, "one")
         assert len(await undelivered(kernel)) == 1
-        assert [finding.ok for check in kernel.host.checks for finding in await check() if finding.check == "notices"] == [False]
+        assert [
+            finding.ok
+            for check in kernel.host.checks
+            for finding in await check()
+            if finding.check == "notices"
+        ] == [False]
         chat.status = 200
         clock.advance(seconds=1)
         await kernel.idle(patience_s=0)
@@ -193,7 +200,7 @@ async def test_a_reply_to_a_digest_decides_only_the_approval_that_it_names(open_
         await kernel.run("lead", "Refund them.")
         clock.advance(minutes=15)
         await kernel.idle(patience_s=0)
-        ids, digest = [approval.position for approval in await kernel.approvals()], post.sent()[1]
+        ids, digest = [approval.id for approval in await kernel.approvals()], post.sent()[1]
         for words in ("approve", f"approve {ids[0]}", f"approve {ids[2]}", f"approve {ids[2]}"):
             await feed(kernel, from_owner(words, answers=digest))
     assert done == [2] and "already decided" in post.texts()[-1]
@@ -216,7 +223,10 @@ async def test_an_unknown_call_is_reported_and_settled_by_reply(open_kernel, pos
 @pytest.mark.parametrize("by_mail", [True, False])
 async def test_the_owners_answer_wakes_the_session_and_lets_it_write_again(open_kernel, post, by_mail):
     model = playing(
-        calls(call("reply_email", body="I will find out.", reason="thread_reply"), call("ask_owner", question="Refund?")),
+        calls(
+            call("reply_email", body="I will find out.", reason="thread_reply"),
+            call("ask_owner", question="Refund?"),
+        ),
         "Waiting.",
         call("reply_email", body="We will refund you.", reason="thread_reply"),
     )
