@@ -121,7 +121,7 @@ def cut(text: str, chars: int, remark: str = "[cut to make room]") -> str:
     if len(text) <= chars:
         return text
     start = text[:chars]
-    if (tag := start.rfind("<wakelog-")) > start.rfind(">"):
+    if (tag := start.rfind("<")) > start.rfind(">") and _FENCE.match(text, tag):
         start = start[:tag]
     opened: list[str] = []
     for closes, name in _FENCE.findall(start):

@@ -24,7 +24,7 @@ from wakelog.kernel.fences import noted
 from wakelog.kernel.intake import request_job
 from wakelog.kernel.loop import Conversation
 from wakelog.kernel.model_calls import ModelUnavailable
-from wakelog.kernel.models import Model, uses_hosted_tools
+from wakelog.kernel.models import Model
 from wakelog.kernel.tools import Atomically, ToolContext, ToolError, tool
 from wakelog.kernel.transaction import Transaction
 from wakelog.projections.context import HEAD
@@ -136,10 +136,9 @@ class Compaction:
             session = _conversation(tx, context.session)
             if _Material.of(session, material.keep_from) != material:
                 raise ToolError("No summary: the turns were rolled back or erased meanwhile.")
-            hosted = uses_hosted_tools(model.params)
-            summary = summary_note(text, limit, session.untrusted or hosted)
+            summary = summary_note(text, limit, session.untrusted)
             reset = self._dropping(tx, session, f"{_why(session)}: summarised", material.keep_from, summary)
-            tx.append(session.name, reset.model_copy(update={"untrusted": reset.untrusted or hosted}))
+            tx.append(session.name, reset)
             return f"Summarised {len(material.lines)} messages."
 
         return Atomically(replace_turns)

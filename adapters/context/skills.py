@@ -3,6 +3,7 @@
 A skill is read as instructions, so it may not lie where agents write, and no path leads out of it.
 """
 
+import os
 import re
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -31,12 +32,12 @@ class Skill:
     def read(self, path: str) -> str:
         folder = self.manifest.parent.resolve()
         if path:
-            file = (folder / path.replace("\\", "/")).resolve()
+            file = folder / path.replace("\\", "/")
             if not _belongs(file, folder):
                 raise BadInput(f"The skill {self.name} has no file {path!r}.")
             return _text(file)
         body = _parts(self.manifest)[1].strip()
-        files = (f for f in folder.rglob("*") if _belongs(f.resolve(), folder) and f.name.lower() != MANIFEST)
+        files = (f for f in folder.rglob("*") if _belongs(f, folder) and f.name.lower() != MANIFEST)
         names = sorted(file.relative_to(folder).as_posix() for file in islice(files, MAX_LISTED_FILES))
         return f"{body}\n\nFiles of this skill: {', '.join(names)}" if names else body
 
@@ -74,7 +75,7 @@ def skill_opener(skills: dict[str, Skill]) -> Tool:
             raise ToolError(f"There is no skill {name!r}. {nearest(name, skills)}")
         try:
             return skill.read(path)
-        except (ValueError, OSError, RuntimeError) as error:
+        except (ValueError, OSError) as error:
             # The model has no use for this machine's paths.
             reason = str(error) if isinstance(error, BadInput) else f"{path!r} cannot be read."
             raise ToolError(reason.replace(f"{skill.manifest.parent.resolve()}/", "")) from None
@@ -88,7 +89,8 @@ def skill_opener(skills: dict[str, Skill]) -> Tool:
 
 
 def _belongs(file: Path, folder: Path) -> bool:
-    """Both are resolved. Hidden files are where keys and version control live."""
+    """Hidden files do not: that is where keys and version control live."""
+    file = Path(os.path.realpath(file))
     inside = file.is_relative_to(folder) and file.is_file()
     return inside and not any(part.startswith(".") for part in file.relative_to(folder).parts)
 
