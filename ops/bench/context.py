@@ -105,7 +105,8 @@ async def measure(folder: Path, scale: float = 1.0, seed: int = 1) -> dict[str, 
                 clock.advance(minutes=scenario.dice.expovariate(1 / 30))
                 if not session or scenario.dice.random() < 0.3:
                     # The session is a mail thread, in which the owner also speaks.
-                    session = (await kernel.feed([scenario.mail(mails)], agent="lead"))[0].session
+                    [fed] = await kernel.feed([scenario.mail(mails)], agent="lead")
+                    session = fed.session or session
                     mails += 1
                     await kernel.idle(patience_s=0)
                     if mails == 1:
