@@ -19,6 +19,7 @@ from wakelog.kernel.loop import Conversation
 from wakelog.kernel.prefixes import Section
 from wakelog.kernel.tools import Atomically, ToolContext, tool
 from wakelog.kernel.transaction import Transaction
+from wakelog.projections.context import text_of
 from wakelog.projections.memory import MESSAGE, spoken
 from wakelog.projections.memory_queries import TIERS, Found, Within
 from wakelog.projections.search.query import parse
@@ -28,7 +29,7 @@ RELATED = 3
 RELATED_CANDIDATES = 30
 RELATED_CHARS = 600
 RELATED_TIMEOUT_S = 15
-MIN_COVERAGE = 0.2
+MIN_COVERAGE = 0.25
 ENOUGH_TERMS = 2
 """Of a long message, which no one record covers much of."""
 
@@ -97,7 +98,8 @@ class Briefing:
         within = Within((*TIERS, MESSAGE), reader.agents, reader.unasked)
         finder: Finder = self._host.parts[Finder]
         found = await finder.search_promptly(query, within, RELATED_CANDIDATES, [message])
-        close = [each for each in found if each.coverage >= least_coverage(query)]
+        least = least_coverage(query)
+        close = [each for each in found if each.coverage >= least]
         return Atomically(lambda tx: _tell_related(tx, context.session, close))
 
 
@@ -162,31 +164,29 @@ def _tell_related(tx: Transaction, name: str, found: Iterable[Found]) -> str:
     session = tx.session(name)
     assert isinstance(session, Conversation)
     reader, shown = Reader.of(tx, session), _shown(tx, session)
-    known, told = _known(tx, shown), dict(shown.notes)
     # The best few count, shown or not: weaker ones must not take the place of what the session has.
     best: dict[str, Found] = {}
     for each in found:
-        in_context = (
+        said_here = (
             each.hit.tier == MESSAGE and each.hit.session == name and each.hit.position > shown.dropped
         )
-        if (
-            len(best) < RELATED
-            and each.audience in reader.unasked
-            and not in_context
-            and not is_erased(tx, each)
-        ):
+        if len(best) < RELATED and each.audience in reader.unasked and not (said_here or is_erased(tx, each)):
             best.setdefault(each.hit.text, each)
-    asked = {spoken(request.event) for request in (*session.arrivals, *session.requests)}
-    fresh = [
-        each
-        for each in best.values()
-        if each.id not in shown.passages
-        and told.get(each.slot) != each.hit.position
-        and each.hit.text.partition(": ")[2] not in asked
-    ]
+    known, told = _known(tx, shown), dict(shown.notes)
+    fresh = [f for f in best.values() if f.id not in shown.passages and told.get(f.slot) != f.hit.position]
     new = [f for f in fresh if known.get(f.slot) != f.hit.position or len(f.hit.text) > LINE_CHARS]
-    mark_found(tx, name, fresh)
-    if new:
+    if new := _not_at_hand(session, new, was_cut=bool(shown.dropped)):
         text = f"From your memory, perhaps related:\n{described((each.hit for each in new), RELATED_CHARS)}"
         add_note(tx, name, "related", text, sources=sources_of(new), **reader.marks(f.audience for f in new))
+    mark_found(tx, name, fresh)
     return f"{len(new)} related."
+
+
+def _not_at_hand(session: Conversation, found: list[Found], was_cut: bool) -> list[Found]:
+    """Without what the request itself says, and what a compaction has kept."""
+    texts = [spoken(request.event) for request in (*session.arrivals, *session.requests)]
+    if found and was_cut:
+        texts += map(text_of, session.context.messages)
+    at_hand = " ".join(" ".join(texts).split())
+    words = (f.hit.text.removeprefix(f"{f.hit.asker}: ")[: RELATED_CHARS - 100].split() for f in found)
+    return [each for each, said in zip(found, words, strict=True) if " ".join(said) not in at_hand]

@@ -152,11 +152,14 @@ async def test_a_fact_is_retrievable_with_its_source_after_five_compactions(open
 
     model = playing(*[step] * 200, context_tokens=4000, max_output_tokens=200)
     async with open_memory(model) as kernel:
+        await kernel.run("lead", "The first message is pinned.", session="a")
         await kernel.run("lead", "The locker code is 8841.", session="a")
-        source = (await logged(kernel, "message.received"))[0].position
+        source = (await logged(kernel, "message.received"))[1].position
         while sum(event.data["keep_from"] > 0 for event in await logged(kernel, "context.reset")) < 5:
-            await kernel.run("lead", "lorem ipsum " * 150, session="a")
+            await kernel.run("lead", f"lorem {len(model.requests)} " * 200, session="a")
         assert "8841" not in text_of(model.requests[-1])
+        await kernel.run("lead", "Which message is pinned?", session="a")
+        assert text_of(model.requests[-1]).count("The first message is pinned.") == 1
         await kernel.run("lead", "What was the locker code?", session="a")
         assert f"event {source}) owner: The locker code is 8841." in text_of(model.requests[-1])
         await kernel.run("lead", "Look it up.", session="a")
