@@ -6,10 +6,13 @@ outside process swaps in meanwhile leads nowhere.
 
 import os
 import secrets
+import shutil
 import stat
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
+from io import BytesIO
 from pathlib import Path, PurePosixPath
+from typing import IO
 
 from wakelog.kernel.errors import BadInput, ConfigError, TooLarge
 
@@ -37,9 +40,12 @@ class Disk:
 
     def locate(self, given: str) -> str:
         """The one name, relative to the workspace, of what `given` leads to. The top is "."."""
-        self.check_root()
         if len(given) > MAX_PATH_CHARS or not given.isprintable():
             raise BadInput(f"A path is at most {MAX_PATH_CHARS} printable characters.")
+        return self.contain(given)
+
+    def contain(self, given: str) -> str:
+        self.check_root()
         real = Path(os.path.realpath(self.root / given))
         if not real.is_relative_to(self.root):
             raise BadInput(
@@ -68,17 +74,30 @@ class Disk:
 
     def read(self, path: str) -> tuple[bytes, int] | None:
         """A file's content and mode. None if there is none."""
-        where = PurePosixPath(path)
-        with _errors(path), suppress(FileNotFoundError), self._opened(where.parent) as folder:
-            status = os.lstat(where.name or ".", dir_fd=folder)
-            self._check(path, status)
-            handle = os.open(where.name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
-            with os.fdopen(handle, "rb") as file:
-                self._check(path, os.fstat(handle))
-                return file.read(), stat.S_IMODE(status.st_mode) & 0o777
-        return None
+        with self.reading(path) as file:
+            if file is None:
+                return None
+            if (status := os.fstat(file.fileno())).st_size > self.max_file_bytes:
+                raise TooLarge(f"{path} has {status.st_size:,} bytes; the limit is {self.max_file_bytes:,}.")
+            return file.read(self.max_file_bytes + 1), stat.S_IMODE(status.st_mode) & 0o777
 
-    def write(self, path: str, data: bytes, mode: int = 0) -> None:
+    @contextmanager
+    def reading(self, path: str) -> Iterator[IO[bytes] | None]:
+        where, handle = PurePosixPath(path), None
+        with _errors(path), suppress(FileNotFoundError), self._opened(where.parent) as folder:
+            # Checked before it is opened: closing a handle on the log would drop SQLite's locks.
+            self._check(path, os.lstat(where.name or ".", dir_fd=folder))
+            handle = os.open(where.name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+        with nullcontext() if handle is None else os.fdopen(handle, "rb") as file:
+            if file:
+                self._check(path, os.fstat(file.fileno()))
+            yield file
+
+    def is_forbidden(self, status: os.stat_result) -> bool:
+        """It is a hard link to the config, or to a file of the data folder."""
+        return status.st_nlink > 1 and any(os.path.samestat(status, each) for each in self._forbidden_files())
+
+    def write(self, path: str, data: bytes | IO[bytes], mode: int = 0) -> None:
         """All or nothing, and synced."""
         where, partial = PurePosixPath(path), _PARTIAL + secrets.token_hex(8)
         with _errors(path), self._opened(where.parent, create=True) as folder:
@@ -87,7 +106,7 @@ class Disk:
                 with os.fdopen(handle, "wb") as file:
                     if mode:
                         os.fchmod(handle, mode)
-                    file.write(data)
+                    shutil.copyfileobj(BytesIO(data) if isinstance(data, bytes) else data, file)
                     file.flush()
                     os.fsync(handle)
                 os.replace(partial, where.name, src_dir_fd=folder, dst_dir_fd=folder)
@@ -113,10 +132,8 @@ class Disk:
             raise BadInput(f"{path} is a folder.")
         if not stat.S_ISREG(status.st_mode):
             raise BadInput(f"{path} is not a regular file.")
-        if status.st_nlink > 1 and any(os.path.samestat(status, each) for each in self._forbidden_files()):
+        if self.is_forbidden(status):
             raise BadInput(f"{path} is a link to a file outside the workspace.")
-        if status.st_size > self.max_file_bytes:
-            raise TooLarge(f"{path} has {status.st_size:,} bytes; the limit is {self.max_file_bytes:,}.")
 
     def _forbidden_files(self) -> Iterator[os.stat_result]:
         for path in self._forbidden:

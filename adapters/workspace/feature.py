@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pydantic import PositiveFloat, PositiveInt
 
-from wakelog.adapters.config import FILE_NAME, Table
+from wakelog.adapters.config import FILE_NAME, Config, Table
 from wakelog.adapters.host import Host
 from wakelog.adapters.workspace.disk import Disk
 from wakelog.adapters.workspace.tools import file_tools
@@ -22,12 +22,19 @@ class WorkspaceSettings(Table):
     max_files: PositiveInt = 20_000
 
 
+def settings_of(config: Config) -> WorkspaceSettings:
+    return config.optional_table("workspace", WorkspaceSettings) or WorkspaceSettings.model_construct()
+
+
+def disk_of(config: Config, data: Path) -> Disk:
+    settings = settings_of(config)
+    forbidden = [data, config.path or config.folder.resolve() / FILE_NAME]
+    return Disk(config.folder / Path(settings.path).expanduser(), forbidden, int(settings.max_file_mb * MB))
+
+
 def install(host: Host) -> None:
-    config = host.config
-    settings = config.optional_table("workspace", WorkspaceSettings) or WorkspaceSettings.model_construct()
-    forbidden = [host.folder.path, config.path or config.folder.resolve() / FILE_NAME]
-    disk = Disk(config.folder / Path(settings.path).expanduser(), forbidden, int(settings.max_file_mb * MB))
-    if "workspace" in config.tables:
+    settings, disk = settings_of(host.config), disk_of(host.config, host.folder.path)
+    if "workspace" in host.config.tables:
         disk.check_root()
     workspace = Workspace(host.runtime, disk, int(settings.quota_mb * MB), settings.max_files)
     host.parts[Workspace] = workspace

@@ -13,7 +13,7 @@ from time import monotonic, time
 from typing import Any, NamedTuple
 
 from wakelog.adapters.workspace.disk import Disk, is_public
-from wakelog.kernel.errors import BadInput, StorageError, TooLarge
+from wakelog.kernel.errors import BadInput, NotFound, StorageError, TooLarge
 from wakelog.kernel.events.base import Record
 from wakelog.kernel.events.files import OUTSIDE, FileChanged, TrackingEnded, TrackingStarted
 from wakelog.kernel.runtime import Runtime
@@ -167,6 +167,18 @@ class Workspace:
         finally:
             with suppress(StorageError):  # The kernel is closing, and the next start does it.
                 await asyncio.shield(self._end_tracking(author))
+
+    async def trust(self, path: str) -> Record[FileChanged]:
+        """The owner vouches for a file as it is now."""
+
+        def vouch(tx: Transaction) -> Record[FileChanged]:
+            self.notice(tx, found)
+            return log_change(tx, OUTSIDE, found, 0, mode=found.mode, sources=self.origin(tx, found).sources)
+
+        async with self.lock:
+            if not (found := await self.find(self.disk.locate(path))).ref:
+                raise NotFound(f"There is no file {found.path} in {self.root}.")
+            return await self._runtime.transact(vouch)
 
     async def recover(self) -> None:
         """Log what the calls that a kill cut off had changed."""
