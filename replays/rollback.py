@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 from wakelog.kernel import codec
 from wakelog.kernel.events.base import Event, Record
+from wakelog.kernel.events.children import ChildStarted, TaskReceived
 from wakelog.kernel.events.files import FileChanged
 from wakelog.kernel.events.gates import GateBlocked
 from wakelog.kernel.events.log import RolledBack
@@ -106,7 +107,7 @@ class Effect:
     """None if it certainly did nothing."""
     result: int = 0
     rewinds: bool = False
-    """It changed beliefs or files, which a rollback takes back by itself."""
+    """It changed beliefs or files, or began a child, which a rollback takes back by itself."""
     forgotten: bool = True
     stays: bool = False
     """It was made before the target, in a step that ended after it."""
@@ -118,7 +119,9 @@ class Survey:
     ) -> None:
         self._tx = tx
         self._session = session
-        self._folds_of: Callable[[type[Event]], list[Fold[Any]]] = cache(lambda kind: [fold for fold in readers(kind) if fold.kind == "belief"])
+        self._folds_of: Callable[[type[Event]], list[Fold[Any]]] = cache(
+            lambda kind: [fold for fold in readers(kind) if fold.kind == "belief"]
+        )
         self.opened: Callable[[str], SessionOpened] = cache(lambda name: next(tx.history(name)).event)
         self.to = to
         self.affected: dict[str, None] = {}
@@ -191,7 +194,8 @@ class Survey:
         folds = self._folds_of(type(event))
         if isinstance(event, FileChanged) and record.position > self.to:
             self.changes.append(record)
-        if (folds or isinstance(event, FileChanged)) and (effect := self._by_intent.get(record.cause)):
+        rewinds = folds or isinstance(event, FileChanged | ChildStarted)
+        if rewinds and (effect := self._by_intent.get(record.cause)):
             effect.rewinds = True
         if not self._inside(stream):
             self._theirs.update((fold, key) for fold in folds for key in fold.keys(record))
@@ -223,7 +227,9 @@ class Survey:
             admitted.append(record.cause)
         elif isinstance(event, RunStarted | RunJoined):
             self._queued.difference_update(admitted)
-            self.handled += map(self._tx.record, admitted if newly_hidden else ())
+            taken = map(self._tx.record, admitted if newly_hidden else ())
+            # A child's task is its parent's doing, not an input from outside.
+            self.handled += [each for each in taken if not isinstance(each.event, TaskReceived)]
             admitted.clear()
 
     def _follow_calls(self, record: Record[Any], hidden: bool) -> None:
@@ -254,13 +260,14 @@ class Survey:
 
 
 def gist(record: Record[Any]) -> str:
-    """The start of an event's longest text."""
-    fields = type(record.event).model_fields
-    texts = [getattr(record.event, name) for name, each in fields.items() if "content" in each.metadata]
+    """The start of an event's main text, or else of its longest."""
+    event = record.event
+    texts = [
+        getattr(event, name) for name, each in type(event).model_fields.items() if "content" in each.metadata
+    ]
     longest = max((text for text in texts if isinstance(text, str)), key=len, default="")
-    if isinstance(record.event, Input):
-        longest = getattr(record.event, "subject", "") or record.event.text or longest
-    return " ".join(longest[:EXCERPT_CHARS].split())
+    main = next(filter(None, (getattr(event, name, "") for name in ("subject", "text", "prompt"))), longest)
+    return " ".join(str(main)[:EXCERPT_CHARS].split())
 
 
 def _ending(event: ToolFinished | ToolUnknown | ToolInterrupted | ToolSettled) -> Ending | None:

@@ -101,7 +101,7 @@ def restore(backup: str | Path, data: str | Path = ".wakelog", clock: Clock | No
         log = _PackedLog(archive)
         if not (checked := verify(log, manifest["head"])).ok:
             raise BadInput(f"{backup} is damaged, so nothing was restored. {checked.problem}")
-        with folder.held():
+        with folder.held(shared_log=False):
             _must_have_no_log(folder)
             left_alone = _unpack_config(archive, config_path)
             config = Config.load(config_path) if config_path.exists() else Config({}, config_path)

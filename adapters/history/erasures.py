@@ -112,7 +112,7 @@ class Erasures:
 
         async with self._finishing:
             latest, erasures = await self._runtime.transact(look)
-            if erasures or (latest and self._host.log.store.shared):
+            if erasures or (latest and self._host.log.store.presence):
                 await self._rebuild_views(latest)
             if erasures:
                 await self._blank([*chain(*erasures.values())])

@@ -19,7 +19,7 @@ def install(host: Host) -> None:
 
     async def begin() -> None:
         await erasures.finish()
-        if host.log.store.shared:
+        if host.log.store.presence:
             runtime.ledger.listeners.append(erasures.follow_other_workers)
         if restored := await runtime.transact(lambda tx: tx.get(RESTORES, "")):
             runtime.pipeline.gates += gates_after(host.log.get(restored))

@@ -8,6 +8,7 @@ from contextlib import suppress
 from datetime import UTC
 from typing import Any
 
+from wakelog.kernel.effects import REPEAT_GATE
 from wakelog.kernel.events.base import Record, moment
 from wakelog.kernel.events.history import Restored
 from wakelog.kernel.events.sessions import Input
@@ -45,7 +46,8 @@ def gates_after(restored: Record[Restored]) -> list[Gate]:
         old = session.calls[check.id].position < restored.position
         return ask(reason) if old or _asked_before(check.tx, session, restored.position) else None
 
-    return [Gate("restored", old_input, "input"), Gate("restored", old_work)]
+    # They ask what that gate asks, and under its name no standing approval can answer them.
+    return [Gate(REPEAT_GATE.name, old_input, "input"), Gate(REPEAT_GATE.name, old_work)]
 
 
 def _asked_before(tx: Transaction, session: Session, position: int) -> bool:

@@ -8,6 +8,7 @@ from wakelog.adapters.history.snapshots import Snapshots
 from wakelog.adapters.history.undoing import KIND, POLL_S, Undoing
 from wakelog.adapters.host import Host
 from wakelog.adapters.workspace.workspace import Workspace
+from wakelog.kernel.children import cancel_child, children_of
 from wakelog.kernel.events.base import Record
 from wakelog.kernel.events.log import SYSTEM
 from wakelog.kernel.events.sessions import ContextReset, RunCancelled
@@ -22,6 +23,7 @@ from wakelog.replays.file_plans import Chain, chains
 from wakelog.replays.rollback import EXCERPT_CHARS, Deed, Effect, Handled, RollbackPlan, Survey, gist
 
 MAX_NOTED_CALLS = 40
+_REASON = "The owner rolled it back."
 _NOT_REDONE = "an earlier rollback undid it, and it is not made again"
 _ENDINGS = {
     "done": "took effect",
@@ -116,9 +118,12 @@ class Rollbacks:
                     )
         for name in survey.affected:
             session = tx.session(name)
+            for child in children_of(tx, name):
+                if child.position > survey.to:  # Or its end would wake a parent that has forgotten it.
+                    cancel_child(tx, name, child.name, _REASON)
             talks = isinstance(session, Conversation)
             if session.calls or getattr(session, "run", None) or (not talks and session.waits):
-                tx.append(name, RunCancelled(reason="The owner rolled it back."))
+                tx.append(name, RunCancelled(reason=_REASON))
             if talks:
                 tx.append(name, ContextReset(cause="rollback", masked=hidden_ranges(masks, name)))
                 if name in lines:

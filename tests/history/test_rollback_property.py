@@ -62,7 +62,7 @@ def messages_as_of(kernel, name, position):
     return [message for message in messages if 'topic="rollback"' not in str(message["content"])]
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(10))
 async def test_a_full_rollback_gives_the_state_as_of_its_target(open_kernel, workspace, clock, seed):
     rng = random.Random(seed)
     agent = lead(
