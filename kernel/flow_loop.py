@@ -10,7 +10,7 @@ from collections.abc import Callable, Coroutine
 from contextvars import Context
 from typing import Any
 
-MAX_CALLBACKS = 1_000_000
+MAX_CALLBACKS = 200_000
 CLOSING_ROUNDS = 10
 LAST_MS = 253_402_300_799_000
 """The end of the year 9999, which stands in for "never"."""
@@ -46,6 +46,7 @@ class FlowLoop:
                 if not (handle := self._ready.popleft()).cancelled():
                     handle._run()
             self._ready.clear()
+            raise RuntimeError("The workflow goes round and round without taking a step.")
         finally:
             asyncio._set_running_loop(outer_loop)
             if outer_task:

@@ -142,10 +142,10 @@ class Flow:
 
         Gives what the tool's return annotation says. Without one, or for a tool given by name, gives text.
         """
-        name = tool if isinstance(tool, str) else getattr(tool, "name", None) or tool.__name__  # type: ignore[union-attr]
+        name = tool.name if isinstance(tool, Tool | Workflow) else getattr(tool, "__name__", str(tool))
+        read = str if isinstance(tool, str) else _reader(getattr(tool, "function", tool))
         plain = self._steps.plain(arguments)
         ended = (await self._steps.take(lambda id: JobRequested(id=id, tool=name, arguments=plain))).event
-        read = str if isinstance(tool, str) else _reader(getattr(tool, "function", tool))
         if isinstance(ended, ToolSettled) and ended.happened:
             with suppress(ValueError):
                 return read(ended.detail)

@@ -7,6 +7,7 @@ gates took it for.
 
 import asyncio
 import logging
+from base64 import b64decode
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +16,7 @@ import orjson
 from wakelog.adapters.host import Finding, Host
 from wakelog.adapters.mcp.listings import Level, claimed_level, description_of, pin, schema_of, tool_name
 from wakelog.adapters.mcp.settings import McpSettings, ServerSettings
-from wakelog.kernel.errors import BadInput, nearest
+from wakelog.kernel.errors import BadInput, WakelogError, nearest
 from wakelog.kernel.events.base import Json
 from wakelog.kernel.events.mcp import McpListed
 from wakelog.kernel.folds import Fold
@@ -31,7 +32,7 @@ if TYPE_CHECKING:
 STREAM = "$mcp"
 CALL_TIMEOUT_S = 120
 MAX_IMAGE_CHARS = 5_000_000
-IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+IMAGE_SIGNATURES = {b"\x89PNG": "png", b"\xff\xd8\xff": "jpeg", b"GIF8": "gif", b"RIFF": "webp"}
 
 LISTINGS: Fold[int] = Fold(
     "mcp listings", "world", int, (McpListed,), lambda r: (r.event.server,), lambda _, r: r.position
@@ -74,7 +75,7 @@ class Server:
         async def quietly() -> None:
             try:
                 await self.refresh()
-            except ToolError as error:
+            except (ToolError, WakelogError) as error:
                 logger.warning("%s", error)
 
         if self._host.mode != "read" and (self._looking is None or self._looking.done()):
@@ -196,13 +197,22 @@ def _level(tool: Tool) -> Level:
     return Level("red" if callable(tool.risk) else tool.risk, tool.effect, tool.external is not False)
 
 
+def _image_kind(encoded: str) -> str | None:
+    """By its bytes: a provider would refuse every later request over a broken or mislabelled image."""
+    try:
+        data = b64decode(encoded, validate=True) if len(encoded) <= MAX_IMAGE_CHARS else b""
+    except ValueError:
+        return None
+    return next((kind for start, kind in IMAGE_SIGNATURES.items() if data.startswith(start)), None)
+
+
 def _result(result: "CallToolResult") -> ToolResult:
     texts, images = [], []
     for part in result.content:
         if part.type == "text":
             texts.append(part.text)
-        elif part.type == "image" and part.mime_type in IMAGE_TYPES and len(part.data) <= MAX_IMAGE_CHARS:
-            images.append(f"data:{part.mime_type};base64,{part.data}")
+        elif part.type == "image" and (kind := _image_kind(part.data)):
+            images.append(f"data:image/{kind};base64,{part.data}")
         elif part.type == "resource_link":
             texts.append(f"[{part.name}: {part.uri}]")
         elif part.type == "resource" and hasattr(part.resource, "text"):

@@ -195,7 +195,8 @@ async def test_the_reference_server_works_over_http_with_headers(open_kernel, ki
     @reference.tool(annotations=ToolAnnotations(read_only_hint=True))
     def whoami(ctx: Context):
         token = ctx.request_context.request.headers["authorization"].split()[1]
-        return [f"{token} {token == 'very-secret-token'}", Image(data=b"png", format="png")]
+        images = [Image(data=data, format="jpeg") for data in (b"\x89PNG", b"broken")]
+        return [f"{token} {token == 'very-secret-token'}", *images]
 
     app, path = (reference.sse_app(), "sse") if kind == "sse" else (reference.streamable_http_app(), "mcp")
     web = uvicorn.Server(uvicorn.Config(app, log_level="error", timeout_graceful_shutdown=1))
@@ -209,5 +210,5 @@ async def test_the_reference_server_works_over_http_with_headers(open_kernel, ki
             web.should_exit = True
             await serving
             assert not (await findings(kernel))[0].ok
-    assert tool_results(model.requests[-1]) == ["[secret] True"]
-    assert "data:image/png;base64,cG5n" in text_of(model.requests[-1])
+    assert tool_results(model.requests[-1]) == ["[secret] True\n[image left out]"]
+    assert "data:image/png;base64,iVBORw==" in text_of(model.requests[-1])

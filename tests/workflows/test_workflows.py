@@ -274,6 +274,11 @@ async def spin(flow):
         await flow.call(do, what="x")
 
 
+async def idle(flow):
+    while True:
+        await asyncio.sleep(0)
+
+
 async def leave(flow):
     raise SystemExit(3)
 
@@ -291,6 +296,7 @@ async def stubborn(flow):
     [
         (spin, "limit of 5 steps"),
         (stubborn, "limit of 5 steps"),
+        (idle, "without taking a step"),
         (leave, "SystemExit"),
         (lambda flow: asyncio.Event().wait(), "not a step"),
         (lambda flow: asyncio.to_thread(print), "into a tool"),
