@@ -4,6 +4,7 @@ The client lives in a task of its own, because its task groups must be left by t
 """
 
 import asyncio
+import logging
 import os
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -33,6 +34,9 @@ from wakelog.kernel.tools import OutcomeUnknown, ToolError
 MAX_TOOLS = 500
 STDERR_TAIL_BYTES = 600
 _LISTED = {"name", "description", "input_schema", "annotations"}
+
+# Many servers print a banner on stdout, and the library would answer each line with a traceback.
+logging.getLogger("mcp").addHandler(logging.NullHandler())
 
 
 class Connection:

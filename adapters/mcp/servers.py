@@ -53,6 +53,7 @@ class Server:
         self._declared = shared.tools.get(name, {})
         self._listing: list[Json] | None = None
         self._left_out: list[str] = []
+        self._down = False
         self._looking: asyncio.Task[None] | None = None
 
     @cached_property
@@ -75,8 +76,11 @@ class Server:
         async def quietly() -> None:
             try:
                 await self.refresh()
+                self._down = False
             except (ToolError, WakelogError) as error:
-                logger.warning("%s", error)
+                if not self._down:
+                    logger.warning("%s", error)
+                self._down = True
 
         if self._host.mode != "read" and (self._looking is None or self._looking.done()):
             self._looking = asyncio.create_task(quietly())

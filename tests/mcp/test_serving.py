@@ -20,7 +20,7 @@ async def test_another_assistant_reads_the_live_log_and_cannot_write(open_kernel
         found = await client.call_tool("events", {"session": "s", "type": "run.finished"})
         assert json.loads(found.content[0].text)["items"][0]["data"]["text"] == "the answer"
         await kernel.memory.add("Invoices go out on Fridays.", tier="warm", key="invoices")
-        assert "Fridays" in (await client.call_tool("memory_search", {"query": "invoices"})).content[0].text
+        assert "Fridays" in (await client.call_tool("memory_search", {"q": "invoices"})).content[0].text
         for name, arguments, problem in [
             ("events", {"session": "t"}, "no session 't'"),
             ("events", {"limit": 0}, "limit"),

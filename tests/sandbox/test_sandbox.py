@@ -83,7 +83,7 @@ async def test_secrets_data_config_and_home_are_out_of_sight(run, tmp_path, monk
 
 
 SPIN = "import time\nend = time.time() + 20\nwhile time.time() < end: pass"
-HOLD = "python -c 'import time; x = b\"x\" * 40_000_000; time.sleep(10)' &"
+HOLD = "python3 -c 'import time; x = b\"x\" * 40_000_000; time.sleep(10)' &"
 
 
 @pytest.mark.parametrize(
