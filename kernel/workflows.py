@@ -218,6 +218,7 @@ class WorkflowSession(Session):
     @evolves(RunStarted)
     def _started(self, event: RunStarted, record: Record[RunStarted]) -> None:
         self.requests.clear()
+        self.confirmed.clear()
         self._runs += 1
         input = self._take_input()
         self.run = Run(f"{RUN_ID}{self._runs}", input, record.at, erased=input.erased)
