@@ -155,7 +155,7 @@ async def test_its_changes_are_rolled_back(open_kernel):
     async with open_kernel(lead(model, "code")) as kernel:
         await kernel.snapshot("before")
         await kernel.run("lead", "Go.")
-        await kernel.rollback("before", yes=True)
+        await kernel.rollback("before")
         await kernel.idle()
     assert {path.name: path.read_text() for path in Path("workspace").iterdir()} == {"a": "a", "b": "b"}
 
