@@ -11,6 +11,7 @@ from typing import Any
 import orjson
 
 from wakelog.kernel.models import ModelError, ModelRequest, Reply, ToolRequest, Usage
+from wakelog.trajectories import assert_replays, trajectories
 
 __all__ = [
     "FakeClock",
@@ -19,9 +20,11 @@ __all__ = [
     "ModelRequest",
     "Reply",
     "Usage",
+    "assert_replays",
     "call",
     "calls",
     "say",
+    "trajectories",
 ]
 
 Script = Callable[[ModelRequest], Reply | str | Awaitable[Reply | str]]

@@ -8,8 +8,12 @@ from wakelog.ops.cli.app import cli
 from wakelog.ops.cli.generated import add_generated_commands
 
 
-def main() -> None:
+def load_commands() -> None:
     for module in iter_modules(commands.__path__):
         import_module(f"{commands.__name__}.{module.name}")
     add_generated_commands()
+
+
+def main() -> None:
+    load_commands()
     cli(prog_name="wakelog")
