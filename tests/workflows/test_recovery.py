@@ -154,3 +154,29 @@ async def test_a_webhook_starts_a_workflow_by_its_name(open_kernel, monkeypatch)
             (await http.post("/v1/hooks/shop", json={"cents": 41}, headers=headers)).raise_for_status()
         (finished,) = await until(lambda: logged(kernel, "run.finished"))
         assert finished.data["text"] == "42"
+
+
+async def test_a_rollback_ends_the_run_and_its_children_and_repeats_nothing(open_kernel, clock):
+    effects = []
+    async with open_kernel(*cast(effects), clock=clock) as kernel:
+        await kernel.snapshot("before")
+        await kernel.submit("outer", "Go.", session="s")
+        await kernel.idle(patience_s=0)
+        await kernel.rollback("before")
+        clock.advance(hours=1)
+        await kernel.idle(patience_s=0)
+        assert [s.status for s in await kernel.sessions() if s.agent] == ["cancelled"] * 3
+        assert effects == ["a", "b"]
+
+
+async def test_a_run_whose_text_was_erased_fails_and_acts_on_no_blank(open_kernel, clock):
+    effects = []
+    async with open_kernel(*cast(effects), clock=clock) as kernel:
+        await kernel.submit("outer", "The private words.", session="s")
+        await kernel.idle(patience_s=0)
+        await kernel.erase(session="s")
+        clock.advance(hours=1)
+        await kernel.idle(patience_s=0)
+        assert "private words" not in str(await logged(kernel))
+        assert all(s.status in ("failed", "cancelled") for s in await kernel.sessions() if s.agent)
+        assert effects == ["a", "b"]

@@ -416,3 +416,14 @@ async def test_names_that_clash_are_refused(open_kernel):
                 pass
     with pytest.raises(wakelog.ConfigError, match="async def"):
         workflow(lambda flow: None)
+
+
+async def test_polling_with_the_same_call_is_not_taken_for_a_loop(open_kernel):
+    @workflow(tools=[look_up, do])
+    async def polls(flow):
+        for _ in range(30):
+            await flow.call(look_up, order="A")
+            await flow.call(do, what="again")
+
+    async with open_kernel(polls) as kernel:
+        assert (await kernel.run("polls", "Go.")).ok and len(done) == 30
