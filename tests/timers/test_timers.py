@@ -41,7 +41,7 @@ async def test_each_firing_is_a_fresh_session_of_the_owners(open_kernel, clock):
         assert first.session != second.session
         assert first.data["owner"] and not first.data["untrusted"]
         assert second.data["due"] - first.data["due"] == 3_600_000
-        assert await reports(kernel) == ["One.", "Two."]
+        assert [notice.data["text"] for notice in await logged(kernel, "notice.raised")] == ["One.", "Two."]
 
 
 @pytest.mark.parametrize(("catch_up", "firings"), [("once", 1), ("skip", 0)])
