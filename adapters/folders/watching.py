@@ -7,26 +7,28 @@ was lost, is found all the same.
 import asyncio
 import logging
 import os
-from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePath
 from time import monotonic
+from typing import NamedTuple
 
 from wakelog.adapters.folders.scanning import Version, read_whole, scan
 from wakelog.adapters.host import Host
 from wakelog.adapters.mail.office import Office
-from wakelog.adapters.media import as_image, is_text
+from wakelog.adapters.media import as_image
 from wakelog.kernel.errors import BadInput, Overloaded, StorageError, TooLarge
 from wakelog.kernel.events.folders import FileReceived, FileSeen
 from wakelog.kernel.excerpts import excerpt
 from wakelog.kernel.fences import fenced, noted
 from wakelog.kernel.folds import Fold
 from wakelog.kernel.intake import input_token, receive, tell_owner
+from wakelog.kernel.tools import ToolError
 from wakelog.kernel.transaction import Transaction
 
 MAX_FILE_BYTES = 75 * 1024 * 1024
 RESCAN_S = 30
+MAX_READING_S = 60
 
 logger = logging.getLogger("wakelog")
 
@@ -38,6 +40,12 @@ VERSIONS: Fold[bool] = Fold(
     lambda record: (record.event.version_token,),
     lambda _, record: True,
 )
+
+
+class _Content(NamedTuple):
+    remark: str
+    text: str = ""
+    images: tuple[str, ...] = ()
 
 
 class Watcher:
@@ -132,16 +140,25 @@ class Watcher:
         # A reader knows a file again by itself, so a crash before `file.seen` repeats nothing.
         if reader := self._reader(PurePath(name).suffix.lower()):
             await reader(name, data, self.agent)
+        content = None if reader else await self._read(data)
 
         def record(tx: Transaction) -> None:
-            if reader is None:
+            if content:
                 token = input_token(tx, f"folder {self.name} {name}", data)
                 agent, session = self._host.agent_name(self.agent, name), f"{self.name}-{tx.position + 1}"
-                receive(tx, agent, session, token, lambda: _file_event(tx, self.name, name, data))
+                receive(tx, agent, session, token, lambda: _file_event(tx, self.name, name, data, content))
             tx.append(f"$folder:{self.name}", FileSeen(version_token=self._token(tx, version)))
 
         await self._host.runtime.transact(record)
         return True
+
+    async def _read(self, data: bytes) -> _Content:
+        try:
+            async with asyncio.timeout(MAX_READING_S):
+                content: _Content = await self._host.runtime.tools.threads.run(lambda: _content(data))
+        except TimeoutError:
+            return _Content(f"Its text could not be read in {MAX_READING_S} s.")
+        return content
 
     def _reader(self, suffix: str) -> Callable[[str, bytes, str | None], Awaitable[object]] | None:
         if suffix == ".eml":
@@ -167,17 +184,20 @@ class Watcher:
         return input_token(tx, f"folder {self.name}", repr(version[:4]))
 
 
-def _file_event(tx: Transaction, folder: str, name: str, data: bytes) -> FileReceived:
-    wide, image = data.startswith((BOM_UTF16_LE, BOM_UTF16_BE)), as_image(data)
-    blobs, shown, remark = [tx.keep(data)], "", "It is neither text nor an image that can be shown."
-    if image:
-        remark = "It is the image shown."
-    elif wide or is_text(data):
-        text = data.decode("utf-16" if wide else "utf-8-sig", errors="replace").replace("\r\n", "\n")
-        (shown, more), remark = excerpt(tx, text), ""
-        blobs += [ref for ref in more if ref not in blobs]
-        if "\ufffd" in shown:
-            remark = "It is not all UTF-8, so \ufffd stands for what could not be read."
+def _content(data: bytes) -> _Content:
+    from wakelog.adapters.mail.attachments import text_of
+
+    if image := as_image(data):
+        return _Content("It is the image shown.", images=(image,))
+    try:
+        text = text_of(data).replace("\r\n", "\n")
+    except ToolError as error:
+        return _Content(str(error))
+    return _Content("In it, \ufffd stands for what is not UTF-8." if "\ufffd" in text else "", text)
+
+
+def _file_event(tx: Transaction, folder: str, name: str, data: bytes, content: _Content) -> FileReceived:
+    original, (shown, rest), remark = tx.keep(data), excerpt(tx, content.text), content.remark
     heading = noted("file", f"A file of {len(data):,} bytes came into the folder {folder}. {remark}".strip())
     return FileReceived(
         folder=folder,
@@ -186,6 +206,6 @@ def _file_event(tx: Transaction, folder: str, name: str, data: bytes) -> FileRec
         untrusted=True,
         text=shown,
         prompt=f"{heading}\n{fenced(f'file {name}', shown)}",
-        images=(image,) if image else (),
-        blobs=tuple(blobs),
+        images=content.images,
+        blobs=tuple(dict.fromkeys((original, *rest))),
     )

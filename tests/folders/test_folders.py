@@ -2,6 +2,7 @@ import asyncio
 import os
 import re
 import sys
+import zipfile
 
 import pytest
 
@@ -96,6 +97,13 @@ async def test_an_image_is_shown_and_a_binary_is_kept(open_kernel, inbox):
         assert sum("data:image/png;base64," in text_of(request) for request in model.requests) == 1
         files = {event.data["name"]: event.data for event in await logged(kernel, "file.received")}
         assert kernel.host.log.blob(files["data.zip"]["blobs"][0]) == b"PK\x03\x04\x00"
+
+
+async def test_a_document_arrives_as_its_text(open_kernel, inbox):
+    with zipfile.ZipFile(inbox / "offer.docx", "w") as document:
+        document.writestr("word/document.xml", "<body><p><t>Total: 5</t></p></body>")
+    async with open_kernel(lead(playing()), config=CONFIG) as kernel:
+        assert await taken(kernel, inbox) == [("offer.docx", "Total: 5")]
 
 
 async def test_a_long_text_can_be_read_on(open_kernel, inbox):
