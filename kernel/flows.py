@@ -25,7 +25,7 @@ from wakelog.kernel.events.workflows import InputAwaited, StepDropped
 from wakelog.kernel.flow_loop import FlowLoop
 from wakelog.kernel.gates import Gate
 from wakelog.kernel.models import ModelError, ModelRequest, Reply
-from wakelog.kernel.storable import Storable, check_nesting
+from wakelog.kernel.storable import REDACTED, Storable, check_nesting
 from wakelog.kernel.tools import Asker, Atomically, Tool, ToolResult, tool
 
 ASK, APPROVE, PAYLOAD = "workflow_ask", "workflow_approve", "workflow_payload"
@@ -145,6 +145,8 @@ class Flow:
         name = tool.name if isinstance(tool, Tool | Workflow) else getattr(tool, "__name__", str(tool))
         read = str if isinstance(tool, str) else _reader(getattr(tool, "function", tool))
         plain = self._steps.plain(arguments)
+        if REDACTED in str(plain) and REDACTED not in str(arguments):
+            raise BadInput(f"The arguments for {name} hold a secret. Let the tool read it by itself.")
         ended = (await self._steps.take(lambda id: JobRequested(id=id, tool=name, arguments=plain))).event
         if isinstance(ended, ToolSettled) and ended.happened:
             with suppress(ValueError):

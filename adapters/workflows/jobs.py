@@ -1,6 +1,6 @@
 """The tools behind a flow's methods, and the tool that an agent calls a workflow with.
 
-They are green because they only start something: each step of a child passes the gates by itself.
+A flow's are green: they only start something, and each step of a child passes the gates by itself.
 """
 
 from dataclasses import replace
@@ -61,6 +61,8 @@ def as_tool(workflow: Workflow) -> Tool:
 
         return Atomically(begin)
 
+    # Yellow, because the reviewer passes over calls that code makes, and here a model chose the arguments.
+    declared = _INTERNAL | {"risk": "yellow"}
     return replace(
-        workflow.signature, name=workflow.name, function=start, context_parameter=_CONTEXT, **_INTERNAL
+        workflow.signature, name=workflow.name, function=start, context_parameter=_CONTEXT, **declared
     )

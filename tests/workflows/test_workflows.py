@@ -236,6 +236,7 @@ async def test_an_agent_calls_a_workflow_as_a_tool_and_is_no_way_round_the_gates
     async with open_kernel(lead(model, refund)) as kernel:
         waiting = await kernel.run("lead", "Refund A-12.")
         assert waiting.status == "waiting" and not done
+        assert kernel.host.runtime.agents["lead"].tools["refund"].risk == "yellow"
         await kernel.approve(waiting.position)
         await kernel.idle()
     assert tool_results(model.requests[-1]) == ['{"cents":400}'] and done == [400, "told February sorry"]
@@ -427,3 +428,12 @@ async def test_polling_with_the_same_call_is_not_taken_for_a_loop(open_kernel):
 
     async with open_kernel(polls) as kernel:
         assert (await kernel.run("polls", "Go.")).ok and len(done) == 30
+
+
+async def test_a_secret_argument_is_refused_and_not_sent_blanked(open_kernel):
+    @workflow(tools=[do])
+    async def leaks(flow):
+        await flow.call(do, what="key a-configured-secret")
+
+    async with open_kernel(leaks, secrets=["a-configured-secret"]) as kernel:
+        assert "hold a secret" in (await kernel.run("leaks", "Go.")).reason and not done
