@@ -12,7 +12,7 @@ from functools import cache
 from typing import Any
 
 from wakelog.kernel import codec
-from wakelog.kernel.events.base import Record
+from wakelog.kernel.events.base import Intent, Record
 from wakelog.kernel.events.files import FileChanged
 from wakelog.kernel.events.log import BlobStored
 from wakelog.kernel.events.sessions import AgentBound, Input, NoteAdded, SessionOpened
@@ -88,6 +88,7 @@ class Spread:
         self._is_root = is_root
         self._mentioned_in = mentioned_in
         self._tainted: set[int] = set()
+        self._intents: set[int] = set()
         self._texts: dict[int, str] = {}
         """The types of the tainted events that still have content."""
         self._blobs: dict[str, int] = {}
@@ -137,8 +138,10 @@ class Spread:
         event = record.event
         if isinstance(event, NoteAdded) and event.topic == "time":
             return False
+        # What all sessions share, such as an index, is not made from the step that happened to need it.
+        shared = not record.session and event.sources
         return (
-            record.cause in self._tainted
+            record.cause in (self._intents if shared else self._tainted)
             or not self._tainted.isdisjoint(event.sources)
             or any(ref in self._derived or ref in self._mentioning for ref in event.blobs)
             or (isinstance(event, AgentBound) and event.prefix in self._derived)
@@ -152,6 +155,8 @@ class Spread:
     def _taint(self, record: Record[Any], has_text: bool) -> None:
         event = record.event
         self._tainted.add(record.position)
+        if isinstance(event, Intent):
+            self._intents.add(record.position)
         self._wanted.update(event.blobs)
         if has_text:
             self._texts[record.position] = event.type

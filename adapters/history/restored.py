@@ -38,7 +38,9 @@ def gates_after(restored: Record[Restored]) -> list[Gate]:
         tool, session = check.tool, check.session
         assert tool
         # What stays inside, such as files and memory, went back with the backup.
-        if tool.effect == "read" or (tool.effect == "idempotent" and not tool.external):
+        if tool.effect == "read" or (
+            tool.effect == "idempotent" and check.risk == "green" and not tool.external
+        ):
             return None
         reason = f"{since}, and this call may have been made since then."
         if not session.agent:  # An approval could not reach the owner from behind the job that it holds up.

@@ -3,37 +3,17 @@
 import asyncio
 import base64
 import random
-import subprocess
 
 import pytest
 
 import wakelog
-from tests.support.history_fixtures import files_in, obedient, orders, write
+from tests.support.history_fixtures import SECRET, assert_gone, files_in, holding, obedient, orders, write
 from tests.support.scripts import lead, logged, playing, text_of, until
-from wakelog.kernel import codec
 from wakelog.kernel.errors import BadInput, NotFound
 from wakelog.kernel.events.sessions import MessageReceived
 from wakelog.kernel.intake import receive
 from wakelog.kernel.prefixes import Section
 from wakelog.testing import call
-
-SECRET = "zebrafish-7731"
-
-
-def holding(kernel, text=SECRET):
-    """The rows with this text, however they are packed."""
-    return [row for row in kernel.host.log.rows() if text in repr(vars(codec.decode(row).event))]
-
-
-def assert_gone(kernel, old_rows, text=SECRET):
-    """Read by another process: closing a handle on the log here would drop SQLite's locks."""
-    assert old_rows
-    assert not holding(kernel, text)
-    data = subprocess.run(["cat", *kernel.host.folder.path.iterdir()], capture_output=True).stdout
-    assert text.encode() not in data
-    for row in old_rows:
-        tail = row[3][len(codec.blanked(row)[3]) - 33 :]
-        assert not any(tail[at : at + 48] in data for at in range(0, len(tail) - 48, 499))
 
 
 async def test_an_event_goes_with_all_said_after_it_and_the_session_still_works(open_kernel):

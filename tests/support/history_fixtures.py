@@ -1,10 +1,12 @@
-"""A model that does as it is told, and a belief of the tests' own."""
+"""A model that does as it is told, a belief of the tests' own, and a search for erased text."""
 
 import json
+import subprocess
 
 import pytest
 
 import wakelog
+from wakelog.kernel import codec
 from wakelog.kernel.events.log import Custom
 from wakelog.kernel.folds import Fold
 from wakelog.testing import FunctionModel, call, calls
@@ -56,6 +58,25 @@ def write(path, content):
 
 def files_in(root):
     return {path.relative_to(root).as_posix(): path.read_text() for path in root.rglob("*") if path.is_file()}
+
+
+SECRET = "zebrafish-7731"
+
+
+def holding(kernel, text=SECRET):
+    """The rows with this text, however they are packed."""
+    return [row for row in kernel.host.log.rows() if text in repr(vars(codec.decode(row).event))]
+
+
+def assert_gone(kernel, old_rows, text=SECRET):
+    """Read by another process: closing a handle on the log here would drop SQLite's locks."""
+    assert old_rows
+    assert not holding(kernel, text)
+    data = subprocess.run(["cat", *kernel.host.folder.path.rglob("*")], capture_output=True).stdout
+    assert text.encode() not in data
+    for row in old_rows:
+        tail = row[3][len(codec.blanked(row)[3]) - 33 :]
+        assert not any(tail[at : at + 48] in data for at in range(0, len(tail) - 48, 499))
 
 
 @pytest.fixture
