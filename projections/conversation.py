@@ -48,8 +48,8 @@ class LongConversation(Conversation):
 
     def __init__(self, opened: Record[SessionOpened], context: Transcript) -> None:
         super().__init__(opened, context)
-        self.forked_from, self.forked_at = "", 0
-        """Set by a fork: its source, and the last event of that which it began with."""
+        self.forked_at = 0
+        """In a fork, the last event of its parent that it began with."""
         self.measured: tuple[int, int] | None = None
         """The last request's size in bytes, and in tokens as the provider counted them."""
         self.refused_bytes = 0
@@ -94,7 +94,7 @@ class LongConversation(Conversation):
         self, ref: str, find: Callable[[str], Session | None], upto: int = END
     ) -> tuple[str, tuple[int, ...]] | None:
         # A fork is seeded with the pointers, and its source has what they stand for.
-        source = find(self.forked_from) if self.forked_from else None
+        source = find(self.parent) if self.forked_at else None
         if isinstance(source, LongConversation) and (aside := source.set_aside(ref, find, self.forked_at)):
             return aside
         text, position = self.context.whole_text(ref) or ("", 0)
@@ -115,6 +115,8 @@ class LongConversation(Conversation):
     @evolves(Input, NoteAdded, ContextSeeded)
     def _text_came(self, event: Input | NoteAdded | ContextSeeded, record: Record[Any]) -> None:
         self._texts.append(record.position)
+        if self.mode == "fork" and type(event) is ContextSeeded:
+            self.forked_at = max(event.sources, default=0)
 
     @evolves(RunStarted, RunJoined)
     def _woken(self, event: RunStarted | RunJoined, record: Record[Any]) -> None:

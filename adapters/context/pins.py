@@ -88,7 +88,7 @@ class Pins:
 
 
 def _rules(tx: Transaction, session: LongConversation) -> Section | None:
-    inherited = rules_of(tx, session.forked_from) if session.forked_from else []
+    inherited = rules_of(tx, session.parent) if session.forked_at else []
     rules = [rule for rule in inherited if rule.position <= session.forked_at] + rules_of(tx, session.name)
     if not rules:
         return None

@@ -1,5 +1,6 @@
 """Rules pinned to one conversation. Only the owner's own words can become one, and only the owner ends it."""
 
+import re
 from typing import Any
 
 from wakelog.kernel.errors import BadInput, NotFound, TooLarge
@@ -16,6 +17,7 @@ from wakelog.projections.conversation import LongConversation
 
 MAX_RULES_CHARS = 4000
 """For all the rules of a session together, because they are never cut."""
+_SENTENCE_END = re.compile(r"(?<=[.!?])\s|\n\r?\n")
 
 
 def _pinned(rules: tuple[int, ...] | None, record: Record[Any]) -> tuple[int, ...] | None:
@@ -61,13 +63,16 @@ def unpin(tx: Transaction, session: str, rule: int) -> None:
     add_note(tx, session, "pinned rule", f"The owner's rule {rule} no longer holds.")
 
 
-def _quoted(quote: str, messages: list[Record[Input]]) -> int:
-    """The position of the owner's message that has these words. Forwarded text is not the owner's."""
-    words = " ".join(quote.split())
+def _quoted(quote: str, messages: list[Record[Input]]) -> tuple[str, tuple[int, ...]]:
+    """The owner's whole sentences around these words, so that no "never" is left out, and their source."""
+    words = re.compile(r"\s+".join(map(re.escape, quote[:MAX_RULES_CHARS].split())))
     for message in reversed(messages):
-        own = message.event.owner and not message.event.untrusted
-        if words and own and words in " ".join(message.event.text.split()):
-            return message.position
+        text = message.event.text
+        # A message with forwarded text is not all the owner's.
+        if words.pattern and not message.event.untrusted and (found := words.search(text)):
+            start = max((end.end() for end in _SENTENCE_END.finditer(text, 0, found.start())), default=0)
+            end = _SENTENCE_END.search(text, found.end())
+            return text[start : end.start() if end else None], (message.position,)
     raise ToolError("These are not the owner's words. Quote the owner's message exactly.")
 
 
@@ -79,7 +84,7 @@ async def pin_rule(context: ToolContext, quote: str) -> Atomically:
         session = tx.session(context.session)
         said = session.owner_messages if isinstance(session, LongConversation) and context.asker.owner else []
         try:
-            return f"Pinned as rule {pin(tx, session.name, quote, (_quoted(quote, said),)).position}."
+            return f"Pinned as rule {pin(tx, session.name, *_quoted(quote, said)).position}."
         except BadInput as error:
             raise ToolError(str(error)) from None
 

@@ -59,6 +59,13 @@ async def test_neither_an_outsider_nor_the_model_can_make_or_end_a_rule(open_ker
     assert "Only the owner" in unpin
 
 
+async def test_half_a_sentence_cannot_be_pinned_to_reverse_a_rule(open_kernel):
+    model = playing(call("pin_rule", quote="pay strangers"))
+    async with open_kernel(lead(model, "rules")) as kernel:
+        await kernel.run("lead", "Good morning. Never\npay strangers in cash. Thanks!", session="s")
+        assert [rule.text for rule in await kernel.rules("s")] == ["Never\npay strangers in cash."]
+
+
 async def test_bad_rules_are_refused_by_name(open_kernel):
     async with open_kernel(lead(playing())) as kernel:
         await kernel.run("lead", "go", session="s")
