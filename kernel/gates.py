@@ -131,6 +131,8 @@ class Pipeline:
         self.owner_addresses: frozenset[str] = frozenset()
         self.standing: Callable[[Check, Collection[str]], int] = lambda check, gates: 0
         """The position of a standing approval that answers these gates, or 0."""
+        self._sifted: dict[tuple[Stage, str], list[Gate]] = {}
+        self._sifted_from: list[Gate] = []
 
     def judge(self, check: Check) -> Passed | Attempt | Event:
         clearance = check.session.clearances.get(check.id, _NOTHING_SAID)
@@ -189,10 +191,13 @@ class Pipeline:
         return GateAnswered(id=intent.id, subject=intent.subject, gate=intent.gate, action=None)
 
     def _gates_for(self, check: Check) -> list[Gate]:
+        if self.gates != self._sifted_from:
+            self._sifted_from, self._sifted = list(self.gates), {}
+        subject = check.stage, check.tool.name if check.tool else ""
+        if (gates := self._sifted.get(subject)) is None:
+            gates = self._sifted[subject] = _guarding(self.gates, *subject)
         agent = self._runtime.agent_of(check.session)
-        gates: Sequence[Gate] = [*self.gates, *agent.declared.gates] if agent else self.gates
-        stage, tool = check.stage, check.tool.name if check.tool else ""
-        return [gate for gate in gates if gate.stage == stage and (not gate.tools or tool in gate.tools)]
+        return gates + _guarding(agent.declared.gates, *subject) if agent and agent.declared.gates else gates
 
     def _approval_request(self, check: Check, reasons: dict[str, str]) -> Event:
         preview = check.text
@@ -213,6 +218,10 @@ class Pipeline:
             preview=preview,
             arguments=check.given,
         )
+
+
+def _guarding(gates: Sequence[Gate], stage: Stage, tool: str) -> list[Gate]:
+    return [gate for gate in gates if gate.stage == stage and (not gate.tools or tool in gate.tools)]
 
 
 def _verdict(gate: Gate, check: Check, clearance: Clearance) -> Judgement | Awaitable[Judgement]:

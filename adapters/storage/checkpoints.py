@@ -15,6 +15,8 @@ class SQLiteCheckpoints:
     def __init__(self, path: Path | None = None, writable: bool = True) -> None:
         """With no path they last only as long as the process."""
         self._ignored: set[str] = set()
+        self._has_rows: dict[str, bool] = {}
+        """Rules often ask an empty fold, such as unknown calls, and a query costs more than the rule."""
         self._reading = path is not None and not writable and path.exists()
         if path and self._reading:
             self._db = sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True, isolation_level=None)
@@ -24,6 +26,11 @@ class SQLiteCheckpoints:
             self._db.executescript(_SCHEMA)
 
     def get(self, fold: str, key: str) -> bytes | None:
+        if fold not in self._has_rows:
+            first = self._db.execute("SELECT 1 FROM folds WHERE fold = ? LIMIT 1", (fold,)).fetchone()
+            self._has_rows[fold] = first is not None
+        if not self._has_rows[fold]:
+            return None
         row = self._db.execute("SELECT value FROM folds WHERE fold = ? AND key = ?", (fold, key)).fetchone()
         return row[0] if row and fold not in self._ignored else None
 
@@ -32,6 +39,8 @@ class SQLiteCheckpoints:
         return [] if fold in self._ignored else self._db.execute(query, (fold, prefix, prefix + "\U0010ffff"))
 
     def save(self, changes: Mapping[tuple[str, str], bytes | None]) -> None:
+        for fold, _ in changes:
+            self._has_rows.pop(fold, None)
         with self._db:
             kept = [(*slot, value) for slot, value in changes.items() if value is not None]
             self._db.executemany("INSERT OR REPLACE INTO folds VALUES (?, ?, ?)", kept)
