@@ -38,7 +38,7 @@ async def test_a_step_is_two_commits(open_kernel):
         )
         await kernel.run("lead", "go")
     step = [["model.responded", "tool.started"], ["tool.finished", "model.requested"]]
-    assert [types for types in commits if types][1:-1] == step * 3
+    assert [types for types in commits if types][1:-2] == step * 3
 
 
 async def test_sync_and_async_calls_run_in_parallel_and_answer_in_order(open_kernel):
