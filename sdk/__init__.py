@@ -14,6 +14,7 @@ from wakelog.kernel.ports import Clock, Store
 from wakelog.kernel.tools import OutcomeUnknown, Tool, ToolContext, ToolError, ToolResult, TryAgain, tool
 
 if TYPE_CHECKING:
+    from wakelog.adapters.history.backups import restore
     from wakelog.adapters.host import Host, Mode
     from wakelog.adapters.operations.base import Upload
     from wakelog.kernel.answers import Result
@@ -49,6 +50,7 @@ __all__ = [
     "gate",
     "open",
     "refuse",
+    "restore",
     "tool",
     "workflow",
 ]
@@ -62,6 +64,7 @@ _LOADED_ON_USE = {
     "Projection": "projections.views",
     "Result": "kernel.answers",
     "Upload": "adapters.operations.base",
+    "restore": "adapters.history.backups",
 }
 
 
