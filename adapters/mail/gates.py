@@ -89,7 +89,8 @@ class MailGates:
     def judge(self, tx: Transaction, proposal: Proposal) -> dict[str, str]:
         """Every gate that fails, with the reason."""
         failures = [*self._envelope(tx, proposal), *self._reason(tx, proposal), *self._text(tx, proposal)]
-        if not self.owner_alone(proposal):
+        # A fork sends nothing, and its source's own mail is not to be held against it.
+        if not self.owner_alone(proposal) and not proposal.in_fork:
             failures += [
                 *self._last_word(tx, proposal),
                 *self._repeat(tx, proposal),

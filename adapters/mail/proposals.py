@@ -41,6 +41,7 @@ class Proposal:
     problems: list[str] = field(default_factory=list)
     is_reply: bool = False
     session: str = ""
+    in_fork: bool = False
     target: Record[MailReceived] | None = None
     """The mail that it answers."""
     seen: int = 0
@@ -85,7 +86,7 @@ def heading_of(mail: MailReceived) -> Heading:
 
 def propose(office: "Office", tx: Transaction, session: Session, call: str, arguments: Json) -> Proposal:
     proposal = Proposal(arguments["reason"], arguments["body"], is_reply="to" not in arguments)
-    proposal.session, root = session.name, session
+    proposal.session, proposal.in_fork, root = session.name, session.mode == "fork", session
     while root.parent and root.mode == "live" and (parent := tx.find_session(root.parent)):
         root = parent
     proposal.request = root.request
@@ -154,7 +155,10 @@ def _newest_read(tx: Transaction, session: Session, call: str) -> tuple[int, Rec
     written = tx.record(session.calls[call].position)
     read_upto = written.cause if type(written.event) is ModelResponded else written.position
     unread = {record.position for record in (*session.inbox.values(), *session.arrivals)}
-    read = [p for p in tx.get(THREADS, session.name) or () if p < read_upto and p not in unread]
+    carried = (
+        r.position for r in session.requests if session.mode == "fork" and type(r.event) is MailReceived
+    )
+    read = [p for p in tx.get(THREADS, session.name) or carried if p < read_upto and p not in unread]
     if not read:
         return 0, None
     at_hand = {record.position: record for record in session.requests}

@@ -130,7 +130,7 @@ class Writing:
 
         sending, wanted_at = await context.transact(look)
         if sending is None:
-            raise ToolError("Not sent: the mail did not pass the gates.")
+            raise ToolError("Not sent: the mail did not pass the gates, or this is a fork.")
         hours = self._office.settings.stale_after_hours
         if sending.at - wanted_at >= hours * 3_600_000:
             fate = Fate(False, f"it could not go out within {hours:g} hours, and is now stale", any_mail=True)
