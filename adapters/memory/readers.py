@@ -16,6 +16,7 @@ from wakelog.kernel.errors import BadInput, NotFound
 from wakelog.kernel.events.base import Json, Record
 from wakelog.kernel.events.memory import MemoryWritten
 from wakelog.kernel.events.sessions import Input
+from wakelog.kernel.flows import NoModel
 from wakelog.kernel.folds import Fold
 from wakelog.kernel.session import Session
 from wakelog.kernel.transaction import Transaction
@@ -26,7 +27,9 @@ TOOLSET = "memory"
 
 
 def uses_memory(host: Host, agent: str) -> bool:
-    return agent in host.agents and TOOLSET in host.agents[agent].tools
+    """A workflow can call the tools, but has no model to be briefed, to capture or to summarise."""
+    found = host.agents.get(agent)
+    return found is not None and TOOLSET in found.tools and not isinstance(found.model, NoModel)
 
 
 def remembering(host: Host, session: Session) -> bool:

@@ -11,6 +11,7 @@ from wakelog.adapters.host import Finding, Host
 from wakelog.adapters.operations.base import Operations, operation
 from wakelog.kernel.errors import WakelogError
 from wakelog.kernel.events.models import ModelOutcome, ModelResponded
+from wakelog.kernel.flows import NoModel
 from wakelog.kernel.intake import open_session
 from wakelog.kernel.model_calls import ModelUnavailable
 from wakelog.kernel.models import Model
@@ -97,7 +98,8 @@ def _models(host: Host) -> dict[str, Model]:
     """Each once, however many agents use it."""
     named = {name: host.model(name) for name in (*host.model_settings, *host.models)}
     for agent in host.agents.values():
-        if not any(host.model(agent.model) is each for each in named.values()):
+        known = any(host.model(agent.model) is each for each in named.values())
+        if not known and not isinstance(agent.model, NoModel):
             model = host.model(agent.model)
             named[f"{model.name} of {agent.name}" if model.name in named else model.name] = model
     return named
