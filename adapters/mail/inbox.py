@@ -15,8 +15,9 @@ from wakelog.adapters.mail.folds import ANSWERED_BY_HAND, MESSAGES, THREADS, Kno
 from wakelog.adapters.mail.headers import Headers
 from wakelog.adapters.mail.message import MAX_MAIL_BYTES, Mail
 from wakelog.adapters.mail.parsing import MAX_HEADER_BYTES, UnreadableMail, parse_mail
-from wakelog.adapters.mail.showing import MAX_IMAGES, image_url, show
+from wakelog.adapters.mail.showing import MAX_IMAGES, show
 from wakelog.adapters.mail.text import split_own_words
+from wakelog.adapters.media import as_image
 from wakelog.kernel.errors import BadInput, TooLarge
 from wakelog.kernel.events.base import Event, Record
 from wakelog.kernel.events.mail import (
@@ -205,7 +206,7 @@ class Inbox:
         shown = show(
             tx, mail, refs, about=self._about(mail, marks), owner=marks["owner"], history_known=known
         )
-        images = (url for file in mail.attachments if (url := image_url(file.content)))
+        images = (url for file in mail.attachments if (url := as_image(file.content)))
         return MailReceived(
             correspondents=tokens(tx.log, mail.addresses),
             message=tx.log.token(mail.message_id) if mail.message_id else "",

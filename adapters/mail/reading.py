@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from wakelog.adapters.mail.account import NoLogin
 from wakelog.adapters.mail.message import Mail
-from wakelog.adapters.mail.showing import heading, image_url
+from wakelog.adapters.mail.showing import heading
+from wakelog.adapters.media import as_image
 from wakelog.kernel.events.base import Record, moment
 from wakelog.kernel.events.mail import MailReceived
 from wakelog.kernel.tools import Tool, ToolContext, ToolError, ToolResult, tool
@@ -56,7 +57,7 @@ class Reading:
         known = await context.transact(lambda tx: ref in tx.session(context.session).blobs)
         if not known or (content := await asyncio.to_thread(self._office.host.log.blob, ref)) is None:
             raise ToolError(f"This session has no attachment with the ref {ref[:50]!r}.")
-        if url := image_url(content):
+        if url := as_image(content):
             return ToolResult("The image follows.", images=(url,), blobs=(ref,))
         return ToolResult(await context.runtime.tools.threads.run(lambda: text_of(content)), blobs=(ref,))
 

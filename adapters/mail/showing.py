@@ -1,7 +1,5 @@
 """A mail as the model is shown it. Only the owner's own words are ever outside a fence."""
 
-import re
-from base64 import b64encode
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -12,13 +10,7 @@ from wakelog.kernel.fences import defused, fenced, noted
 from wakelog.kernel.transaction import Transaction
 
 MAX_IMAGES = 5
-MAX_IMAGE_BYTES = 3_750_000
-"""Five megabytes in base64, which every provider takes."""
 MAX_LISTED = 50
-
-_IMAGE = re.compile(
-    rb"(?P<png>\x89PNG\r?\n)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8)|(?P<webp>(?s:RIFF....WEBP))"
-)
 
 
 class Shown(NamedTuple):
@@ -26,13 +18,6 @@ class Shown(NamedTuple):
     text: str
     untrusted: bool
     blobs: tuple[str, ...]
-
-
-def image_url(content: bytes) -> str | None:
-    """By its bytes, because a provider refuses an image whose declared type is wrong."""
-    if (kind := _IMAGE.match(content)) and len(content) <= MAX_IMAGE_BYTES:
-        return f"data:image/{kind.lastgroup};base64,{b64encode(content).decode()}"
-    return None
 
 
 def heading(mail: Mail, refs: Sequence[str] = ()) -> str:
