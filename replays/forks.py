@@ -13,6 +13,7 @@ from wakelog.kernel.agents import ReadyAgent
 from wakelog.kernel.errors import BadInput, NotFound
 from wakelog.kernel.events.base import Json, Record
 from wakelog.kernel.events.experiments import Part, RequestsCarried, SessionForked
+from wakelog.kernel.events.models import ModelRequested
 from wakelog.kernel.events.sessions import ContextSeeded, RunJoined, RunStarted, SessionOpened
 from wakelog.kernel.events.tools import ToolFinished, ToolStarted
 from wakelog.kernel.excerpts import read_more
@@ -127,15 +128,22 @@ class Origin:
                 self.at = record.position
                 if session.run or not (session.inbox or session.arrivals):
                     break
+        answered = session.run.answer is not None if session.run else session.last_status == "done"
+        self._answers_again = answered and not new_input
+        if session.step or self._answers_again:
+            # The step is asked for again, so the ways part at its request.
+            asked = (r for r in self.records if isinstance(r.event, ModelRequested) and not r.event.purpose)
+            self.parts_at = max((r.position for r in asked if r.position <= self.at), default=self.at)
+        else:
+            self.parts_at = self.at
         self.session = session
         self.prefix = Prefix.load(log.blob(session.binding.prefix)) if session.binding else None
 
     def turns(self, without: Sequence[Part], new_input: bool) -> list[list[Message]]:
         session = self.session
         turns = [turn for turn in session.context.turns if turn]
-        answered = session.run.answer is not None if session.run else session.last_status == "done"
         replies = [index for index, turn in enumerate(turns) if turn[0]["role"] == "assistant"]
-        if answered and not new_input and replies and "tool_calls" not in turns[replies[-1]][0]:
+        if self._answers_again and replies and "tool_calls" not in turns[replies[-1]][0]:
             del turns[replies[-1] :]
         if "history" in without:
             asked = [] if new_input else [record.event for record in session.requests]

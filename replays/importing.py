@@ -136,7 +136,8 @@ class _Retelling:
         intent = decision[0].model_copy(update={"model": line.model[:200] or session.binding.model})
         asked = tx.append(session.name, intent, cause=decision[1], decided=True)
         calls = [ToolRequest(c.function.name, self._json(c.function.arguments)) for c in message.calls]
-        reply = Reply(text_of(message.content), calls, usage=replace(line.usage or Usage(), cost_micros=0))
+        # The file's tokens and cost stay with its wording: they are not ours.
+        reply = Reply(text_of(message.content), calls, usage=Usage(cost_micros=0))
         try:
             event = response_to(intent, ModelRequest([]), reply, tx.storable)
         except ModelError as error:

@@ -45,7 +45,9 @@ def entry_of(record: Record[Any]) -> Json:
         name: value for name, value in event if value != fields[name].get_default(call_default_factory=True)
     }
     if isinstance(event, BlobStored):
-        data["data"] = b64encode(event.data).decode()
+        # Text stays readable, so that whoever shares the file can see what is in it.
+        text = _STORABLE.text(data.pop("data", b"").decode(errors="replace"))
+        data |= {"text": text} if text.encode() == event.data else {"data": b64encode(event.data).decode()}
     entry = {
         "position": record.position,
         "stream": record.stream,
@@ -63,6 +65,8 @@ def record_of(given: Any) -> Record[Any]:
     entry = _Entry.model_validate(given)
     kind, version = codec.kind_of(entry.type, entry.position)
     data = entry.data
+    if kind is BlobStored and isinstance(text := data.pop("text", None), str):
+        data["data"] = b64encode(text.encode()).decode()
     for old in range(version, kind.version):
         data = kind.upcast(old, data)
     event = kind.model_validate_json(_STORABLE.dumps(data))

@@ -82,7 +82,7 @@ class Trajectories(Operations):
         given = {"model": model, "instructions": instructions}
         agent, inherited = self._inherited(origin, agent)
         fields = inherited | {key: value for key, value in given.items() if value is not None}
-        plan = _plan(source=source, at=origin.at, without=without, reads=reads, live=live, **fields)
+        plan = _plan(source=source, at=origin.parts_at, without=without, reads=reads, live=live, **fields)
         tools = runtime.agents[agent].tools if plan.tools is None else {}
         for unknown in sorted(set(live) - tools.keys()):
             raise NotFound(f"The fork has no tool {unknown!r} that could run. {nearest(unknown, tools)}")

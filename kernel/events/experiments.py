@@ -13,7 +13,7 @@ class SessionForked(Event):
     type = "session.forked"
     source: str
     at: int
-    """The source's last event that the fork knows of."""
+    """Where its way parts from the source's."""
     model: str = ""
     without: tuple[Part, ...] = ()
     reads: bool = False

@@ -61,7 +61,7 @@ async def test_a_recording_holds_large_results_but_neither_the_key_nor_other_ses
         await kernel.run("lead", "Dump.", session="s")
         recording = await kernel.export("s")
         assert kernel.host.log.get(1).event.key not in str(recording)
-    assert "Another matter." not in str(recording)
+    assert "Another matter." not in str(recording) and "x" * 60_000 in str(recording)
     assert 60_000 in [
         event["data"]["size"] for event in recording["events"] if event["type"] == "blob.stored"
     ]

@@ -150,7 +150,9 @@ async def test_a_fork_sends_no_reasoning_that_was_signed_for_another_request(ope
     thought = Reply(calls=LOOK.calls, extra={"thinking_blocks": [{"signature": "signed"}]})
     async with open_kernel(shop.agent(model := playing(thought, "Seen."))) as kernel:
         done = await kernel.run("lead", "Look.", session="s")
-        await kernel.fork("s", at=done.position, instructions="Other.")
+        fork = await kernel.fork("s", at=done.position, instructions="Other.")
+        again = await kernel.diff("s", fork.session)
+    assert again.left.steps == again.right.steps == 1
     assert "thinking_blocks" in str(model.requests[1]) and "thinking_blocks" not in str(model.requests[2])
 
 

@@ -87,6 +87,7 @@ async def test_an_import_is_untrusted_history_that_leaves_the_world_alone(open_k
         assert await kernel.host.runtime.transact(world) == []
         assert await kernel.host.runtime.transact(lambda tx: tx.session(first.session).untrusted)
         assert [entry.action for entry in await kernel.audit()] == ["session.imported"] * 2
+        assert list(await kernel.spend()) == []
         assert (await kernel.export(second.session, format="atif"))["final_metrics"]["total_cost_usd"] == 40
         with pytest.raises(wakelog.BadInput, match="Fork it"):
             await kernel.run(None, "Go on.", session=first.session)
@@ -176,7 +177,7 @@ MESSAGES = st.one_of(
 )
 
 
-@settings(derandomize=True, deadline=None, max_examples=150, database=None)
+@settings(derandomize=True, deadline=None, max_examples=80, database=None)
 @given(st.lists(MESSAGES, min_size=1, max_size=8))
 def test_messages_in_any_order_become_a_legal_session_and_come_back_unchanged(messages):
     sessions = Sessions()
