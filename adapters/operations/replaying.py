@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,8 @@ from wakelog.projections.sessions import sessions
 from wakelog.replays.causes import causes
 from wakelog.replays.steps import Step, Stepper
 from wakelog.replays.strict import Replay, replay
+
+MAX_AUDIT_BATCH = 50_000
 
 Source = str | Upload
 """A session's name, or a trajectory file."""
@@ -106,25 +109,29 @@ class Replaying(Operations):
         limit: Limit = 100,
     ) -> Page[AuditEntry]:
         """List who did what, through which gates and on whose approval. `since` is UTC unless it says."""
-        log, deciders, types = self.host.log, self.host.runtime.ledger.sessions, audited_types()
+        log, deciders = self.host.log, self.host.runtime.ledger.sessions
         start = since and since.replace(tzinfo=since.tzinfo or UTC)
         found: list[AuditEntry] = []
-        while len(found) <= limit:
-            if session is None:
-                query = select(event_types.c.position).where(event_types.c.position > after)
-                queries = [query.where(event_types.c.type == name).limit(limit + 1) for name in types]
-                indexed = await self.host.views.query(lambda db: [p for q in queries for p in db.scalars(q)])  # noqa: B023
-                positions = sorted(indexed)[: limit + 1]
-            else:
-                records = log.stream(known_session(log, session), after)
-                positions = await asyncio.to_thread(
-                    list, (r.position for r in records if r.event.type in types)
-                )
-            if not positions:
-                break
-            entries, after = await asyncio.to_thread(audit, log, deciders, positions), positions[-1]
+        batch = limit + 1
+        while len(found) <= limit and (positions := await self._audited(session, after, batch)):
+            entries = await asyncio.to_thread(audit, log, deciders, positions)
+            # Each batch folds its sessions from their start, so a filter that finds little asks for more.
+            after, batch = positions[-1], min(batch * 8, MAX_AUDIT_BATCH)
             found += [e for e in entries if tool in (None, e.tool) and (not start or e.at >= start)]
         return page_of(found, limit, lambda entry: entry.position)
+
+    async def _audited(self, session: str | None, after: int, most: int) -> list[int]:
+        log, types = self.host.log, audited_types()
+        if session is not None:
+            records = log.stream(known_session(log, session), after)
+            positions = (record.position for record in records if record.event.type in types)
+            return await asyncio.to_thread(list, islice(positions, most))
+        query = select(event_types.c.position).where(event_types.c.position > after)
+        ordered = query.order_by(event_types.c.position).limit(most)
+        queries = [ordered.where(event_types.c.type == name) for name in types]
+        return sorted(await self.host.views.query(lambda db: [p for q in queries for p in db.scalars(q)]))[
+            :most
+        ]
 
     async def _logs(self, source: Source | None, to: int | None) -> list[tuple[Log, Sequence[str]]]:
         """The sessions to replay, with the log that holds them."""
