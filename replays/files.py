@@ -1,5 +1,6 @@
 """Telling what a trajectory file holds. Every part of it is checked before any part is used."""
 
+import re
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
@@ -60,7 +61,7 @@ def _parse(text: str) -> Any:
         problem = f"This is not JSON: {error}."
     values = []
     # Not splitlines: JSON strings may hold other line breaks unescaped.
-    for number, line in enumerate(text.split("\n"), 1):
+    for number, line in enumerate(re.split(r"\r\n?|\n", text), 1):
         try:
             values += [from_json(line)] if line.strip() else []
         except ValueError as error:

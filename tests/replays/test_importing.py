@@ -97,7 +97,7 @@ async def test_an_import_is_untrusted_history_that_leaves_the_world_alone(open_k
 async def test_the_same_conversation_in_any_wrapping_is_imported_once(open_kernel):
     lines = "\r\n\r\n".join(json.dumps(message, ensure_ascii=False) for message in CHAT).encode()
     pretty = b"\xef\xbb\xbf" + json.dumps(CHAT, indent=2, sort_keys=True).encode()
-    forms = [{"messages": CHAT}, {"traj": CHAT}, [{"traj": CHAT}], lines, pretty]
+    forms = [{"messages": CHAT}, {"traj": CHAT}, [{"traj": CHAT}], lines, lines.replace(b"\n", b""), pretty]
     async with open_kernel() as kernel:
         [first] = await kernel.import_files([upload(CHAT)])
     async with open_kernel() as kernel:
