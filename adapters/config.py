@@ -1,6 +1,7 @@
 """`wakelog.toml`. Each feature claims its own tables, and whatever nobody claims is an error."""
 
 import os
+import re
 import tomllib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -104,8 +105,7 @@ class Config:
         """The values of the variables that any `*_env` key names, providers' keys, and our own."""
         names = [
             *env_names(self.tables),
-            "WAKELOG_TOKEN",
-            *(n for n in os.environ if n.endswith("_API_KEY")),
+            *(n for n in os.environ if re.fullmatch(r".*_API_KEY|WAKELOG_.*TOKEN", n)),
         ]
         password = unquote(urlsplit(self.store_url or "").password or "")
         return [

@@ -61,6 +61,8 @@ class Ledger:
         self.head = codec.GENESIS
         self.listeners: list[Listener] = []
         """Told of each group of committed records, other workers' too. They must be quick."""
+        self.own_listeners: list[Listener] = []
+        """The same, for this process's commits alone."""
         self.follow_up: Callable[[Transaction, int], None] = lambda tx, done: None
         """Runs after each transaction's work, inside it, with the number of records from before."""
         self.busy = False
@@ -176,7 +178,7 @@ class Ledger:
         self.folds.undo.clear()
         for callback in tx.callbacks:
             _guarded(callback)
-        self._publish(tx.records)
+        self._publish(tx.records, *self.own_listeners)
         for future, result, error in group.members:
             if not future.done():
                 future.set_exception(error) if error else future.set_result(result)
@@ -226,8 +228,8 @@ class Ledger:
             self._publish(records)
         self._behind = False
 
-    def _publish(self, records: list[Record[Any]]) -> None:
-        for listener in tuple(self.listeners):
+    def _publish(self, records: list[Record[Any]], *more: Listener) -> None:
+        for listener in (*self.listeners, *more):
             _guarded(listener, records)
 
     def _checkpoint(self) -> None:

@@ -26,15 +26,18 @@ class Log:
             yield from page
             after = page[-1][1]
 
-    def read(self, after: int = 0, upto: int = END) -> Iterator[Record[Any]]:
-        return map(self._decode if self.erasing else codec.decode, self.rows(after, upto))
-
-    def stream(self, name: str, after: int = 0, upto: int = END) -> Iterator[Record[Any]]:
+    def stream_rows(self, name: str, after: int = 0, upto: int = END) -> Iterator[Row]:
         while page := self.store.read_stream(name, after, upto, PAGE_ROWS):
-            yield from map(self._decode if self.erasing else codec.decode, page)
+            yield from page
             if len(page) < PAGE_ROWS:
                 return
             after = page[-1][1]
+
+    def read(self, after: int = 0, upto: int = END) -> Iterator[Record[Any]]:
+        return map(self.decode if self.erasing else codec.decode, self.rows(after, upto))
+
+    def stream(self, name: str, after: int = 0, upto: int = END) -> Iterator[Record[Any]]:
+        return map(self.decode if self.erasing else codec.decode, self.stream_rows(name, after, upto))
 
     def row(self, position: int) -> Row:
         found = self.store.read(position - 1, 1) if 0 < position < END else []
@@ -43,7 +46,7 @@ class Log:
         return found[0]
 
     def get(self, position: int) -> Record[Any]:
-        return self._decode(self.row(position))
+        return self.decode(self.row(position))
 
     def hash_at(self, position: int) -> bytes:
         return codec.stored_hash(self.row(position)) if position else codec.GENESIS
@@ -72,7 +75,7 @@ class Log:
             )
         return first
 
-    def _decode(self, row: Row) -> Record[Any]:
+    def decode(self, row: Row) -> Record[Any]:
         return codec.decode(codec.blanked(row) if row[1] in self.erasing else row)
 
     @cached_property

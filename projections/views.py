@@ -62,7 +62,9 @@ class Views:
         self._engine = engine
         self._turn = turn
         self._thread = ThreadPoolExecutor(1, "wakelog-views")
-        self._projections: dict[str, Projection] = {}
+        self.projections: dict[str, Projection] = {}
+        self.built_in: frozenset[str] = frozenset()
+        """The others are users' own, and the API serves their tables."""
         self._checked: set[str] = set()
         self._recent: list[Record[Any]] = []
         self._timer: asyncio.TimerHandle | None = None
@@ -70,7 +72,7 @@ class Views:
         self.on_progress: Callable[[int, int], None] = lambda position, last: None
 
     def add(self, projection: Projection) -> None:
-        self._projections[projection.name] = projection
+        self.projections[projection.name] = projection
 
     def follow(self, records: list[Record[Any]]) -> None:
         """Take freshly committed records, which saves reading them back."""
@@ -150,7 +152,7 @@ class Views:
                     return
                 batch = self._next_batch(start, last, recent)
                 for name, position in positions.items():
-                    self._apply(connection, self._projections[name], position, batch)
+                    self._apply(connection, self.projections[name], position, batch)
                 end = batch[-1].position
                 moved = [
                     name for name, position in positions.items() if position < end and name not in self.broken
@@ -184,7 +186,7 @@ class Views:
             progress.create(connection, checkfirst=True)
         rows = {row.name: row for row in connection.execute(select(progress))}
         positions = {}
-        for name, projection in self._projections.items():
+        for name, projection in self.projections.items():
             row = rows.get(name)
             if row is None or (name not in self._checked and not self._fits(projection, row)):
                 self._start_over(connection, projection)

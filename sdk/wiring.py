@@ -16,21 +16,23 @@ from wakelog.adapters.folders import feature as folders
 from wakelog.adapters.harness import feature as harness
 from wakelog.adapters.history import feature as history
 from wakelog.adapters.host import Host, Mode
+from wakelog.adapters.http import settings as server
 from wakelog.adapters.mail import feature as mail
 from wakelog.adapters.mcp import feature as mcp
 from wakelog.adapters.memory import feature as memory
+from wakelog.adapters.monitoring import feature as monitoring
 from wakelog.adapters.operations.caching import Caching
 from wakelog.adapters.operations.deciding import Deciding
 from wakelog.adapters.operations.doctor import Doctor
 from wakelog.adapters.operations.history import History
 from wakelog.adapters.operations.keeping import Keeping
-from wakelog.adapters.operations.looking import Looking
 from wakelog.adapters.operations.mail import Mail
 from wakelog.adapters.operations.memory import Memory
 from wakelog.adapters.operations.pending import Pending
 from wakelog.adapters.operations.replaying import Replaying
-from wakelog.adapters.operations.running import Running
+from wakelog.adapters.operations.serving import Serving
 from wakelog.adapters.operations.spending import Spending
+from wakelog.adapters.operations.tables import Tables
 from wakelog.adapters.operations.timers import Timers
 from wakelog.adapters.operations.trajectories import Trajectories
 from wakelog.adapters.operations.workflows import Workflows
@@ -93,11 +95,13 @@ FEATURES: tuple[Feature, ...] = (
     pending.install,
     team.install,
     harness.install,
+    monitoring.install,
+    server.install,
 )
 
 
 class Kernel(
-    Running, Looking, Deciding, Replaying, Keeping, History, Trajectories, Caching, Spending, Pending, Doctor
+    Serving, Tables, Deciding, Replaying, Keeping, History, Trajectories, Caching, Spending, Pending, Doctor
 ):
     """An open log with its agents. Its methods are the operations of the CLI and the HTTP API."""
 
@@ -145,7 +149,10 @@ async def opened(
         host.models.update(models)
         host.reopen = partial(opened, models=models, deps=deps, features=features, secrets=secrets)
         plugins = settings.table("plugins", Strings, ())
-        for feature in (*FEATURES, *features, *map(host.load, plugins)):
+        for feature in FEATURES:
+            feature(host)
+        host.views.built_in = frozenset(host.views.projections)
+        for feature in (*features, *map(host.load, plugins)):
             feature(host)
         settings.refuse_unclaimed(host.agents)
         await runtime.ledger.open()

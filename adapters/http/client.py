@@ -10,7 +10,7 @@ from urllib.parse import quote
 import httpx
 import orjson
 
-from wakelog.adapters.http.tokens import owner_token
+from wakelog.adapters.http.tokens import token_of
 from wakelog.adapters.operations.catalogue import Entry
 from wakelog.adapters.storage.folder import DataFolder
 from wakelog.kernel.errors import WakelogError
@@ -18,7 +18,7 @@ from wakelog.kernel.errors import WakelogError
 
 class Client:
     def __init__(self, folder: DataFolder, url: str) -> None:
-        headers = {"Authorization": f"Bearer {owner_token(folder.path)}"}
+        headers = {"Authorization": f"Bearer {token_of('owner', folder.path)}"}
         # No proxy from the environment may see the token.
         self.http = httpx.AsyncClient(base_url=url, headers=headers, timeout=None, trust_env=False)
 

@@ -1,10 +1,9 @@
-"""What every route shares: the token, a limit on the body, and errors as problem+json.
+"""What every route shares: a check of who asks, a limit on the body, and errors as problem+json.
 
 It lives in the route class, not in middleware, so that it also holds inside someone else's app.
 """
 
-import hmac
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Collection, Coroutine
 from http import HTTPStatus
 from typing import Any
 
@@ -12,8 +11,12 @@ from fastapi import Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from fastapi.routing import APIRoute
+from pydantic import BaseModel
+from starlette.exceptions import HTTPException
 from starlette.types import Message
 
+from wakelog.adapters.http.access import Access, is_our_name
+from wakelog.adapters.http.tokens import Role
 from wakelog.kernel.errors import (
     BadInput,
     ConfigError,
@@ -34,6 +37,11 @@ STATUSES: dict[type[WakelogError], int] = {
     Overloaded: 429,
     WakelogError: 503,
 }
+_SAFE_HEADERS = [
+    (b"cache-control", b"no-store"),
+    (b"x-content-type-options", b"nosniff"),
+    (b"referrer-policy", b"no-referrer"),
+]
 
 
 def problem(status: int, detail: str, headers: dict[str, str] | None = None) -> Response:
@@ -63,32 +71,57 @@ def limited(request: Request, limit_bytes: int) -> Request:
     return Request(request.scope, receive)
 
 
-def guarded_route(token: str | None) -> type[APIRoute]:
-    """With no token, the route must do its own checking."""
-    expected = (token or "").encode()
+class Problem(BaseModel):
+    title: str
+    status: int
+    detail: str
 
-    def allowed(request: Request) -> bool:
-        scheme, _, given = request.headers.get("authorization", "").partition(" ")
-        return scheme.lower() == "bearer" and hmac.compare_digest(given.strip().encode("latin-1"), expected)
 
+Refusal = Callable[[Request], Response | None]
+
+
+def checker(access: Access, roles: Collection[Role], names: frozenset[str] | None) -> Refusal:
+    """Lets these roles in, under these host names. With no names, the host app is trusted to check them."""
+
+    def refusal(request: Request) -> Response | None:
+        if names is not None and not is_our_name(request.headers.get("host", ""), names):
+            return problem(421, "This server does not go by that name. List it in `hosts` under [server].")
+        if (role := access.role_of(request)) is None:
+            detail = "Send the token as Authorization: Bearer. For a browser, run `wakelog pair`."
+            return problem(401, detail, {"WWW-Authenticate": "Bearer"})
+        request.scope["wakelog.role"] = role
+        return None if role in roles else problem(403, f"The {role} token cannot do this.")
+
+    return refusal
+
+
+def guarded_route(refusal: Refusal) -> type[APIRoute]:
     class GuardedRoute(APIRoute):
         def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
             handle = super().get_route_handler()
 
             async def guarded(request: Request) -> Response:
-                if token is not None and not allowed(request):
-                    return problem(
-                        401, "Send the token as Authorization: Bearer.", {"WWW-Authenticate": "Bearer"}
-                    )
-                try:
-                    return await handle(limited(request, MAX_BODY_BYTES))
-                except RequestValidationError as error:
-                    causes = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()[:10])
-                    return problem(422, "; ".join(causes))
-                except WakelogError as error:
-                    status = next(status for kind, status in STATUSES.items() if isinstance(error, kind))
-                    return problem(status, str(error), {"Retry-After": "5"} if status in (429, 503) else None)
+                response = refusal(request) or await _answer(handle, request)
+                response.raw_headers += _SAFE_HEADERS
+                return response
 
             return guarded
 
     return GuardedRoute
+
+
+async def _answer(handle: Callable[[Request], Coroutine[Any, Any, Response]], request: Request) -> Response:
+    try:
+        try:
+            return await handle(limited(request, MAX_BODY_BYTES))
+        except HTTPException as error:
+            if isinstance(error.__cause__, WakelogError):  # FastAPI wraps whatever reading the body raises.
+                raise error.__cause__ from None
+            return problem(error.status_code, str(error.detail))
+    except RequestValidationError as error:
+        return problem(
+            422, "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()[:10])
+        )
+    except WakelogError as error:
+        status = next(status for kind, status in STATUSES.items() if isinstance(error, kind))
+        return problem(status, str(error), {"Retry-After": "5"} if status in (429, 503) else None)

@@ -1,83 +1,80 @@
-"""The HTTP API: a route for each operation, plus taking inputs and streaming text."""
+"""The HTTP API: which routes there are, and who may use each."""
 
-import asyncio
 import inspect
-from collections.abc import AsyncIterator
-from typing import Any
+from functools import cache
+from typing import Annotated, Any, get_origin
 
-import orjson
-from fastapi import APIRouter, Request, Response
-from fastapi.responses import StreamingResponse
-from pydantic import BaseModel, ConfigDict, ValidationError
+from fastapi import APIRouter, Query, Request, Response
+from fastapi.openapi.utils import get_openapi
+from fastapi.responses import RedirectResponse
 
-from wakelog.adapters.http.guard import guarded_route, limited
-from wakelog.adapters.http.tokens import owner_token
+from wakelog.adapters.http.access import Access
+from wakelog.adapters.http.guard import Problem, checker, guarded_route, problem
+from wakelog.adapters.http.intake import add_intake
+from wakelog.adapters.http.streams import add_streams
+from wakelog.adapters.http.tokens import Role
+from wakelog.adapters.inspector.routes import add_inspector
+from wakelog.adapters.monitoring.metrics import add_metrics
 from wakelog.adapters.operations.catalogue import Entry, catalogue
-from wakelog.adapters.operations.running import Running
-from wakelog.adapters.payloads import MAX_PAYLOAD_BYTES, is_cloud_event, parse_json, unbatched
-from wakelog.adapters.webhooks.bodies import is_batch, payloads_in, says_cloud_event
-from wakelog.kernel.errors import BadInput
-from wakelog.kernel.intake import Receipt
-from wakelog.kernel.tools import explain
+from wakelog.adapters.operations.serving import Serving
+from wakelog.kernel.activity import release
+
+_ERRORS: dict[int | str, dict[str, Any]] = {
+    status: {
+        "description": "The cause",
+        "content": {"application/problem+json": {"schema": Problem.model_json_schema()}},
+    }
+    for status in ("4XX", 503)
+}
 
 
-class NewMessage(BaseModel):
-    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+def build_router(kernel: Serving, names: frozenset[str] | None = None) -> APIRouter:
+    """`names` are the host names to answer to. Inside another app, that app checks them."""
+    access = kernel.host.parts[Access] = kernel.host.parts.get(Access) or Access(kernel.host)
 
-    text: str
-    agent: str | None = None
-    session: str | None = None
-    id: str | None = None
-    urgent: bool = False
+    def for_roles(*roles: Role) -> APIRouter:
+        return APIRouter(route_class=guarded_route(checker(access, roles, names)), responses=_ERRORS)
 
-
-def build_router(kernel: Running) -> APIRouter:
-    api = APIRouter(route_class=guarded_route(owner_token(kernel.host.folder.path)))
-    body = {"required": True, "content": {"application/json": {"schema": NewMessage.model_json_schema()}}}
-
-    @api.post("/v1/events", status_code=202, response_model=Receipt, openapi_extra={"requestBody": body})
-    async def post_event(request: Request) -> Response:
-        """Take in the owner's message, or CloudEvents. The reply comes once it is on disk."""
-        body, headers = await limited(request, MAX_PAYLOAD_BYTES).body(), request.headers
-        payloads = payloads_in(headers, body) if says_cloud_event(headers) else unbatched(parse_json(body))
-        receipt: Receipt | list[Receipt]
-        if all(map(is_cloud_event, payloads)):
-            agent, session = request.query_params.get("agent"), request.query_params.get("session")
-            receipts = await asyncio.gather(*(kernel.submit(agent, p, session=session) for p in payloads))
-            receipt = receipts if is_batch(headers, payloads) else receipts[0]
-        else:
-            try:
-                new = NewMessage.model_validate(payloads[0])
-            except ValidationError as error:
-                raise BadInput(f"Send {{text}} or a CloudEvent. {explain(error)}") from None
-            receipt = await kernel.submit(
-                new.agent, new.text, id=new.id, session=new.session, urgent=new.urgent
-            )
-        return Response(orjson.dumps(receipt), 202, media_type="application/json")
-
-    @api.get("/v1/sessions/{session:path}/text", response_class=StreamingResponse)
-    async def text(session: str) -> StreamingResponse:
-        """Server-sent events with the model's text as it is written. None of it is in the log yet."""
-        return StreamingResponse(_text_events(kernel, session), media_type="text/event-stream")
-
+    ingesting, reading, owning = for_roles("owner", "ingest"), for_roles("owner", "read"), for_roles("owner")
+    public = APIRouter(route_class=guarded_route(lambda request: None), responses=_ERRORS)
+    router = APIRouter()
+    described = cache(lambda: _describe(router))
+    add_intake(ingesting, kernel)
+    add_streams(reading, kernel)
+    add_metrics(reading, kernel)
+    add_inspector(reading)
     for entry in catalogue(type(kernel)):
-        _add_operation(api, kernel, entry)
+        only_looks = entry.method == "GET" and entry.operation.needs == "read"
+        _add_operation(reading if only_looks else owning, kernel, entry)
 
-    public = APIRouter(route_class=guarded_route(None))
+    @reading.get("/openapi.json", include_in_schema=False)
+    async def openapi() -> dict[str, Any]:
+        return described()
 
-    @public.get("/healthz")
+    @public.get("/healthz", openapi_extra={"security": []})
     async def health() -> dict[str, bool]:
         return {"ok": True}
 
+    @public.get("/pair", include_in_schema=False)
+    async def pair(request: Request, code: str) -> Response:
+        if access.pair(code, request, response := RedirectResponse("./", 303)):
+            return response
+        return problem(401, "This link was used, or is too old. Make another with `wakelog pair`.")
+
     for add_routes in kernel.host.routes:
         add_routes(public)
-    router = APIRouter()
-    router.include_router(api)
-    router.include_router(public)
+    for part in (ingesting, public, reading, owning):
+        router.include_router(part)
     return router
 
 
-def _add_operation(router: APIRouter, kernel: Running, entry: Entry) -> None:
+def _describe(router: APIRouter) -> dict[str, Any]:
+    described = get_openapi(title="Wakelog", version=release(), routes=router.routes)
+    described["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+    return described | {"security": [{"token": []}]}
+
+
+def _add_operation(router: APIRouter, kernel: Serving, entry: Entry) -> None:
     method = entry.bound(kernel)
 
     async def endpoint(**arguments: Any) -> Response:
@@ -86,7 +83,7 @@ def _add_operation(router: APIRouter, kernel: Running, entry: Entry) -> None:
 
     keyword = inspect.Parameter.KEYWORD_ONLY
     in_url = [p for p in entry.parameters if entry.method == "GET" or p.name in entry.path_parameters]
-    parameters = [parameter.replace(kind=keyword) for parameter in in_url]
+    parameters = [p.replace(kind=keyword, annotation=_from_url(p.annotation)) for p in in_url]
     if in_body := [parameter for parameter in entry.parameters if parameter not in in_url]:
         optional = all(parameter.default is not parameter.empty for parameter in in_body)
         default = None if optional else inspect.Parameter.empty
@@ -105,14 +102,6 @@ def _add_operation(router: APIRouter, kernel: Running, entry: Entry) -> None:
     )
 
 
-async def _text_events(kernel: Running, session: str) -> AsyncIterator[bytes]:
-    pieces: asyncio.Queue[str] = asyncio.Queue(10_000)
-
-    def hear(piece: str) -> None:
-        if not pieces.full():
-            pieces.put_nowait(piece)
-
-    with kernel.watching(session, hear):
-        yield b": listening\n\n"
-        while True:
-            yield b"data: %b\n\n" % kernel.host.runtime.ledger.storable.dumps(await pieces.get())
+def _from_url(kind: Any) -> Any:
+    """FastAPI would look for a list in the body."""
+    return Annotated[kind, Query()] if get_origin(kind) in (list, tuple) else kind

@@ -4,15 +4,17 @@ import asyncio
 import gc
 import signal
 import socket
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 
 import uvicorn
-from fastapi import FastAPI
+from fastapi import FastAPI, Request, Response
+from starlette.exceptions import HTTPException
 
+from wakelog.adapters.http.guard import problem
 from wakelog.adapters.http.router import build_router
-from wakelog.adapters.operations.running import Running
-from wakelog.kernel.activity import release
+from wakelog.adapters.http.settings import ServerSettings
+from wakelog.adapters.operations.serving import Serving
 from wakelog.kernel.errors import ConfigError
 
 
@@ -41,14 +43,20 @@ def listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def build_app(kernel: Running) -> FastAPI:
-    # No docs pages: they load scripts from a CDN.
-    app = FastAPI(title="Wakelog", version=release(), docs_url=None, redoc_url=None)
-    app.include_router(build_router(kernel))
+def build_app(kernel: Serving) -> FastAPI:
+    # The router has its own OpenAPI route, behind the token. The docs pages would load scripts from a CDN.
+    app = FastAPI(openapi_url=None)
+    names = frozenset(name.lower() for name in kernel.host.parts[ServerSettings].hosts)
+    app.include_router(build_router(kernel, names))
+
+    @app.exception_handler(HTTPException)
+    async def no_such_route(request: Request, error: HTTPException) -> Response:
+        return problem(error.status_code, str(error.detail), dict(error.headers or {}))
+
     return app
 
 
-async def serve(kernel: Running, listener: socket.socket, announce: Callable[[str], None]) -> None:
+async def serve(kernel: Serving, listener: socket.socket, announce: Callable[[str], Awaitable[None]]) -> None:
     """Serve until SIGINT or SIGTERM."""
     host, port = listener.getsockname()[:2]
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
@@ -62,7 +70,7 @@ async def serve(kernel: Running, listener: socket.socket, announce: Callable[[st
     address = kernel.host.folder.address_file
     address.write_text(url)
     try:
-        announce(url)
+        await announce(url)
         await _Server(config).serve([listener])
     finally:
         address.unlink(missing_ok=True)

@@ -1,15 +1,23 @@
-"""The owner's API token."""
+"""The API's three tokens, each from its environment variable or else from a file that is made on first use."""
 
 import os
 import secrets
 from pathlib import Path
+from typing import Literal
+
+Role = Literal["owner", "read", "ingest"]
+
+VARIABLES: dict[Role, str] = {
+    "owner": "WAKELOG_TOKEN",
+    "read": "WAKELOG_READ_TOKEN",
+    "ingest": "WAKELOG_INGEST_TOKEN",
+}
 
 
-def owner_token(folder: Path) -> str:
-    """`WAKELOG_TOKEN`, or else the `token` file, which is made on first use."""
-    if token := os.environ.get("WAKELOG_TOKEN", "").strip():
+def token_of(role: Role, folder: Path) -> str:
+    if token := os.environ.get(VARIABLES[role], "").strip():
         return token
-    path = folder / "token"
+    path = folder / ("token" if role == "owner" else f"{role}-token")
     if not path.exists() or not path.read_text().strip():
         path.touch(mode=0o600)
         path.write_text(secrets.token_urlsafe(32))

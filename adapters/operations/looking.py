@@ -1,21 +1,21 @@
 """Reading the log and what is built from it."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable
+from collections import deque
+from collections.abc import AsyncGenerator, Iterable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import islice
-from typing import Any
 
-from sqlalchemy import select
+from sqlalchemy import Connection, select
 
 from wakelog.adapters.operations.base import Limit, Operations, Page, Position, operation, page_of
 from wakelog.kernel.errors import BadInput, NotFound, nearest
-from wakelog.kernel.events.base import EVENT_TYPES, Record
-from wakelog.kernel.ports import END
+from wakelog.kernel.events.base import EVENT_TYPES
+from wakelog.kernel.ports import END, Row
 from wakelog.projections.events import EventView, event_types, view_of
 from wakelog.projections.requests import RebuiltRequest, rebuild_request
-from wakelog.projections.sessions import STATUSES, SessionSummary, inputs, sessions
+from wakelog.projections.sessions import STATUSES, SessionSummary, inputs, sessions, summarise
 
 FOLLOW_POLL_S = 0.25
 """For what other processes append. Our own commits wake a follower at once."""
@@ -24,27 +24,41 @@ FOLLOW_POLL_S = 0.25
 class Looking(Operations):
     @operation("GET /v1/events", "log", "read")
     async def events(
-        self, session: str | None = None, *, type: str | None = None, after: Position = 0, limit: Limit = 100
+        self,
+        session: str | None = None,
+        *,
+        type: str | None = None,
+        after: Position = 0,
+        limit: Limit = 100,
+        at: Position | None = None,
+        newest: bool = False,
     ) -> Page[EventView]:
-        """List events, oldest first. `type` is a whole type, or its first word, such as "tool"."""
+        """List events, oldest or `newest` first. `type` is a type or its first word, or several with commas."""
         log, types = self.host.log, _types(type)
-        records: Iterable[Record[Any]]
+        low, high = _span(after, at, newest)
         if session is not None:
             self._must_exist(session)
-            records = (r for r in log.stream(session, after) if not types or r.event.type in types)
+            rows: Iterable[Row] = log.stream_rows(session, low, high)
+            rows = (row for row in rows if not types or row[2].partition("/")[0] in types)
+            rows = _last(rows, limit + 1) if newest else rows
         elif types:
-            query = select(event_types.c.position).where(event_types.c.position > after)
-            queries = [query.where(event_types.c.type == name).limit(limit + 1) for name in types]
+            column = event_types.c.position
+            query = select(column).where(column > low, column <= high).limit(limit + 1)
+            query = query.order_by(column.desc() if newest else column)
+            queries = [query.where(event_types.c.type == name) for name in types]
             found = await self.host.views.query(lambda db: [p for q in queries for p in db.scalars(q)])
-            records = map(log.get, sorted(found))
+            rows = map(log.row, sorted(found, reverse=newest))
+        elif newest:
+            high = min(high, log.store.last_position())
+            rows = _last(log.rows(max(high - limit - 1, 0), high), limit + 1)
         else:
-            records = log.read(after, after + limit + 1)
-        views = await asyncio.to_thread(lambda: [view_of(record) for record in islice(records, limit + 1)])
+            rows = log.rows(low, min(high, low + limit + 1))
+        views = await asyncio.to_thread(lambda: [view_of(log.decode(row)) for row in islice(rows, limit + 1)])
         return page_of(views, limit, lambda view: view.position)
 
     async def follow(
         self, session: str | None = None, *, type: str | None = None, after: int = 0
-    ) -> AsyncIterator[EventView]:
+    ) -> AsyncGenerator[EventView, None]:
         """Yield events for ever, as they are committed. A slow reader holds nobody up."""
         news, listeners = asyncio.Event(), self.host.runtime.ledger.listeners
         listeners.append(wake := lambda records: news.set())
@@ -74,27 +88,52 @@ class Looking(Operations):
         *,
         status: str | None = None,
         agent: str | None = None,
+        session: str | None = None,
+        parent: str | None = None,
         since: datetime | None = None,
         input_id: str | None = None,
         after: Position = 0,
         limit: Limit = 100,
+        at: Position | None = None,
+        newest: bool = False,
     ) -> Page[SessionSummary]:
-        """List sessions, oldest first. `since` is the time of their last event, in UTC unless it says."""
-        query = select(sessions).where(sessions.c.opened > after).order_by(sessions.c.opened).limit(limit + 1)
-        if status is not None:
-            if status.lower() not in STATUSES:
-                raise BadInput(f"There is no status {status!r}. {nearest(status, STATUSES)}")
-            query = query.where(sessions.c.status == status.lower())
-        if agent is not None:
-            query = query.where(sessions.c.agent == agent)
-        if since is not None:
-            query = query.where(sessions.c.at >= since.replace(tzinfo=since.tzinfo or UTC))
+        """List sessions, oldest or `newest` first. `since` bounds their last event, in UTC unless it says."""
+        if status is not None and (status := status.lower()) not in STATUSES:
+            raise BadInput(f"There is no status {status!r}. {nearest(status, STATUSES)}")
+        since = since.replace(tzinfo=since.tzinfo or UTC) if since else None
+        low, high = _span(after, at, newest)
+        table, upto = sessions.c, END if at is None else at
+        query = select(sessions).where(table.opened > low, table.opened <= high)
+        query = query.order_by(table.opened.desc() if newest else table.opened)
+        for column, value in ((table.session, session), (table.agent, agent), (table.parent, parent)):
+            query = query if value is None else query.where(column == value)
         if input_id is not None:
+            holders = select(inputs.c.session).where(inputs.c.id == input_id, inputs.c.position <= upto)
+            query = query.where(table.session.in_(holders))
+        if since:
+            query = query.where(table.at >= since)
+        if status:  # A session that has moved on since `at` may have had any status then.
             query = query.where(
-                sessions.c.session.in_(select(inputs.c.session).where(inputs.c.id == input_id))
+                table.status == status if at is None else (table.status == status) | (table.position > at)
             )
-        rows = await self.host.views.query(lambda db: db.execute(query).all(), needs="sessions")
-        return page_of([SessionSummary(*row) for row in rows], limit, lambda summary: summary.opened)
+
+        def read(db: Connection) -> list[SessionSummary]:
+            with db.execute(query) as rows:
+                found = (self._as_of(SessionSummary(*row), upto) for row in rows)
+                fitting = (
+                    s for s in found if status in (None, s.status) and (since is None or s.at >= since)
+                )
+                return list(islice(fitting, limit + 1))
+
+        return page_of(
+            await self.host.views.query(read, needs="sessions"), limit, lambda summary: summary.opened
+        )
+
+    def _as_of(self, summary: SessionSummary, position: int) -> SessionSummary:
+        if summary.position <= position:
+            return summary
+        summarise(self.host.log.stream(summary.session, upto=position), then := dict[str, SessionSummary]())
+        return then[summary.session]
 
     @operation("GET /v1/sessions/{session:path}/context", "context", "read")
     async def context(self, session: str, *, at: Position | None = None) -> RebuiltRequest:
@@ -109,9 +148,21 @@ class Looking(Operations):
             raise NotFound(f"There is no session {session!r}.")
 
 
-def _types(type: str | None) -> list[str]:
-    if type is None:
-        return []
-    if types := [name for name in EVENT_TYPES if type.lower().rstrip(".*") in (name, name.partition(".")[0])]:
-        return types
-    raise BadInput(f"There is no event type {type!r}. {nearest(type, EVENT_TYPES)}")
+def _span(cursor: int, at: int | None, newest: bool) -> tuple[int, int]:
+    """The positions (after, up to) that are left to list. Newest first, the cursor moves down."""
+    high = END if at is None else at
+    return (0, min(high, cursor - 1) if cursor else high) if newest else (cursor, high)
+
+
+def _last(rows: Iterable[Row], count: int) -> Iterator[Row]:
+    yield from reversed(deque(rows, count))
+
+
+def _types(type: str | None) -> set[str]:
+    types: set[str] = set()
+    for word in [] if type is None else type.lower().split(","):
+        word = word.strip().rstrip(".*")
+        if not (found := {name for name in EVENT_TYPES if word in (name, name.partition(".")[0])}):
+            raise BadInput(f"There is no event type {word!r}. {nearest(word, EVENT_TYPES)}")
+        types |= found
+    return types

@@ -70,7 +70,7 @@ class Running(Operations):
                 fields |= {"untrusted": True, "prompt": fenced(f"message from {asker}", payload)}
             else:
                 fields |= {"asker": "owner", "owner": True, "authenticated": True}
-            token = input_token(tx, "api", id) if id else ""
+            token = input_token(tx, f"api {asker}" if asker else "api", id) if id else ""
             into = f"chat-{tx.position + 1}" if session is None else session
             return receive(
                 tx, name, into, token, lambda: MessageReceived(id=id or "", text=payload, **fields)

@@ -20,7 +20,7 @@ from fastapi import FastAPI
 
 import wakelog
 from wakelog.adapters.http import server
-from wakelog.adapters.http.tokens import owner_token
+from wakelog.adapters.http.tokens import token_of
 from wakelog.testing import FunctionModel
 
 CLIENTS = 64
@@ -41,7 +41,7 @@ async def measure(folder: Path, scale: float = 1.0) -> dict[str, float]:
     requests, loads = max(int(REQUESTS * scale), CLIENTS), {}
     for kind in ("empty", "recording", "waiting", "answering"):
         (data := folder / kind).mkdir(parents=True, exist_ok=True)
-        token, ids = owner_token(data), count()
+        token, ids = token_of("owner", data), count()
         async with _serving(kind, data) as port:
             await _load(port, token, ids, max(requests // 10, CLIENTS))
             loads[kind] = await _load(port, token, ids, requests)
@@ -90,7 +90,7 @@ async def _serve_kernel(kind: str, data: Path, listener: socket.socket) -> None:
 
     agents = [wakelog.Agent("lead", FunctionModel(script))]
     async with wakelog.open(data, agents=agents, mode="write" if kind == "recording" else "serve") as kernel:
-        await server.serve(kernel, listener, lambda url: None)
+        await server.serve(kernel, listener, lambda url: asyncio.sleep(0))
 
 
 class _Client(asyncio.Protocol):

@@ -52,7 +52,7 @@ def open_kernel(folder, url, receiver_port):
 def serve(folder, url, receiver_port, listener):
     async def main():
         async with open_kernel(folder, url, receiver_port) as kernel:
-            await server.serve(kernel, listener, lambda url: None)
+            await server.serve(kernel, listener, lambda url: asyncio.sleep(0))
 
     logging.disable(logging.CRITICAL)
     os.environ["WAKELOG_TOKEN"] = TOKEN

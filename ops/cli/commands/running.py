@@ -1,7 +1,6 @@
-"""`run`, `chat`, `feed` and `serve`."""
+"""`run`, `chat` and `feed`."""
 
 import asyncio
-import logging
 import secrets
 import sys
 from pathlib import Path
@@ -13,11 +12,9 @@ from wakelog.kernel.answers import Result
 from wakelog.kernel.errors import BadInput
 from wakelog.kernel.threads import Threads
 from wakelog.ops.cli.app import command
-from wakelog.ops.cli.connection import Connection, connect, open_here
+from wakelog.ops.cli.connection import Connection, connect
 from wakelog.ops.cli.generated import read_upload
 from wakelog.ops.cli.output import Output, describe, printable, styled
-
-DEFAULT_PORT = 8770
 
 agent_option = click.option("--agent", help="The first one, unless you say.")
 session_option = click.option("--session", help="Go on in this session, or begin it.")
@@ -76,22 +73,6 @@ async def feed(out: Output, files: list[Path], agent: str | None, no_run: bool) 
             if not end.ok:
                 out.say(f"{end.session}: {end.status}. {end.reason}", "yellow")
             out.ok &= end.status != "failed"
-
-
-@command("serve")
-@click.option("--port", default=DEFAULT_PORT, show_default=True, help="0 picks a free one.")
-@click.option("--host", default="127.0.0.1", show_default=True)
-async def serve(out: Output, port: int, host: str) -> None:
-    """Run the inputs, the agents and the HTTP API."""
-    from wakelog.adapters.http import server
-
-    def announce(url: str) -> None:
-        out.show({"url": url}) if out.json else out.say(f"Serving on {url}", "green")
-
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    with server.listen(host, port) as listener:
-        async with open_here(out, "serve") as kernel:
-            await server.serve(kernel, listener, announce)
 
 
 def _new_session() -> str:

@@ -1,0 +1,4 @@
+from fastapi import APIRouter
+
+
+def add_inspector(router: APIRouter) -> None: ...

@@ -1,0 +1,1 @@
+"""For operators: metrics, traces and logs. They carry facts only, never text."""
