@@ -83,6 +83,7 @@ class Host:
         """Unwound while the log is still open."""
         self.routes: list[Callable[[APIRouter], None]] = []
         """Add HTTP routes that do their own checking instead of asking for the token."""
+        self.owner_routes: list[Callable[[APIRouter], None]] = []
         self.checks: list[Callable[[], Awaitable[Sequence[Finding]]]] = []
         self.progress: Callable[[int, int], None] = lambda done, total: None
         """Long work reports here, from any thread."""

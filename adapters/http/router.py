@@ -63,6 +63,8 @@ def build_router(kernel: Serving, names: frozenset[str] | None = None) -> APIRou
 
     for add_routes in kernel.host.routes:
         add_routes(public)
+    for add_routes in kernel.host.owner_routes:
+        add_routes(owning)
     for part in (ingesting, public, reading, owning):
         router.include_router(part)
     return router

@@ -1,4 +1,4 @@
-"""The API's three tokens, each from its environment variable or else from a file that is made on first use."""
+"""The API's three tokens, each from its environment variable, or else from a file made on first use."""
 
 import os
 import secrets

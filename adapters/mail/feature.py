@@ -37,13 +37,13 @@ def install(host: Host) -> None:
         return (*Writing(office).tools, *Reading(office).tools)
 
     def add_route(router: "APIRouter") -> None:
-        from wakelog.adapters.mail.route import mail_router
+        from wakelog.adapters.mail.route import add_mail_route
 
-        router.include_router(mail_router(office))
+        add_mail_route(router, office)
 
     host.file_readers[".eml"] = read_file
     host.toolsets["mail"] = lambda agent: tools()
-    host.routes.append(add_route)
+    host.owner_routes.append(add_route)
     if "mail" in host.config.tables:
         _install_account(host, office)
 

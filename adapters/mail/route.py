@@ -3,15 +3,13 @@
 import orjson
 from fastapi import APIRouter, Request, Response
 
-from wakelog.adapters.http.guard import guarded_route, limited
-from wakelog.adapters.http.tokens import owner_token
+from wakelog.adapters.http.guard import limited
 from wakelog.adapters.mail.message import MAX_MAIL_BYTES
 from wakelog.adapters.mail.office import Office
 from wakelog.kernel.intake import Receipt
 
 
-def mail_router(office: Office) -> APIRouter:
-    router = APIRouter(route_class=guarded_route(owner_token(office.host.folder.path)))
+def add_mail_route(router: APIRouter, office: Office) -> None:
     body = {"required": True, "content": {"message/rfc822": {}}}
 
     @router.post("/v1/mail", status_code=202, response_model=Receipt, openapi_extra={"requestBody": body})
@@ -20,5 +18,3 @@ def mail_router(office: Office) -> APIRouter:
         office.host.check_room()
         receipt = await office.receive(await limited(request, MAX_MAIL_BYTES).body(), agent, vouched=True)
         return Response(orjson.dumps(receipt), 202, media_type="application/json")
-
-    return router

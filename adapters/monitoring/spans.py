@@ -1,4 +1,4 @@
-"""OpenTelemetry spans in the GenAI conventions, made from committed events: a run, its requests, its calls."""
+"""OpenTelemetry spans in the GenAI conventions, from committed events: runs, requests and calls."""
 
 import os
 from typing import Any

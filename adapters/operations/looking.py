@@ -33,7 +33,7 @@ class Looking(Operations):
         at: Position | None = None,
         newest: bool = False,
     ) -> Page[EventView]:
-        """List events, oldest or `newest` first. `type` is a type or its first word, or several with commas."""
+        """List events, oldest or `newest` first. `type` is types or their first words, with commas."""
         log, types = self.host.log, _types(type)
         low, high = _span(after, at, newest)
         if session is not None:

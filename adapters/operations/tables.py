@@ -36,7 +36,7 @@ class Tables(Operations):
         limit: Limit = 100,
         at: Position | None = None,
     ) -> Page[Json]:
-        """List the rows of one of your tables. Each `where` is COLUMN=VALUE. `at` reads the log up to there."""
+        """List the rows of a table of yours. Each `where` is COLUMN=VALUE. `at` reads the log to there."""
         tables = self._own_tables()
         if table not in tables:
             raise NotFound(f"No projection of yours has the table {table!r}. {nearest(table, tables)}")

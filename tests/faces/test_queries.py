@@ -72,8 +72,8 @@ def sse(response):
 def test_the_stream_resumes_a_stalled_reader_holds_nobody_up_and_metrics_count(cli, provider):
     cli.write("wakelog.toml", provider.toml("main") + '\n[agents.lead]\nmodel = "main"\n')
     with cli.serve() as http, socket.create_connection(("127.0.0.1", http.base_url.port)) as stalled:
-        head = f"GET /v1/events/stream HTTP/1.1\r\nHost: localhost\r\nAuthorization: {http.headers['authorization']}"
-        stalled.sendall(f"{head}\r\n\r\n".encode())
+        head = "GET /v1/events/stream HTTP/1.1\r\nHost: localhost\r\nAuthorization: "
+        stalled.sendall(f"{head}{http.headers['authorization']}\r\n\r\n".encode())
         for n in range(12):  # Far more than the socket's buffers hold.
             http.post("/v1/events", json={"text": f"{n} " * 400_000}).raise_for_status()
         assert http.post("/v1/runs", json={"agent": "lead", "text": "go"}).json()["status"] == "done"

@@ -58,7 +58,7 @@ def open_hook(open_kernel, clock, monkeypatch):
         model = playing(*replies)
         async with open_kernel(lead(model), config=config, clock=clock) as kernel:
             transport = httpx.ASGITransport(build_app(kernel))
-            async with httpx.AsyncClient(transport=transport, base_url="http://test") as http:
+            async with httpx.AsyncClient(transport=transport, base_url="http://localhost") as http:
                 http.kernel, http.model, http.deliver = kernel, model, deliver
                 yield http
                 await kernel.idle(patience_s=0)
