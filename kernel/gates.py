@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from wakelog.kernel.activity import Attempt, Conclusion
-from wakelog.kernel.events.base import Event, Json, Outcome, Record
+from wakelog.kernel.events.base import Event, Json, Outcome, Record, Waiting
 from wakelog.kernel.events.gates import (
     Action,
     ApprovalRequested,
@@ -254,8 +254,16 @@ def _consult(check: Check, gate: Gate, pending: Awaitable[Judgement]) -> Attempt
         try:
             verdict = _checked(await pending) or Verdict("allow")
         except Exception as error:
+            if isinstance(wait := getattr(error, "wait", None), Waiting):
+                return lambda tx: postpone(tx, wait)
             verdict = _failed(error)
         return lambda tx: _answer(intent, verdict)
+
+    def postpone(tx: Transaction, wait: Waiting) -> GateAnswered:
+        """With no budget for its model, the gate is asked again when there is some."""
+        held = wait.model_copy(update={"id": check.id, "key": f"{wait.key}:{check.id}"})
+        tx.append(check.session.name, held)
+        return GateAnswered(id=intent.id, subject=intent.subject, gate=intent.gate, action=None)
 
     def prepare(record: Record[Any]) -> Callable[[], Awaitable[Conclusion]]:
         check.position = record.position

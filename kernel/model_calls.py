@@ -49,6 +49,12 @@ class ModelUnavailable(WakelogError):
     """A side request got no reply: the model kept failing, or there is no budget."""
 
 
+class OutOfBudget(ModelUnavailable):
+    def __init__(self, wait: BudgetStopped) -> None:
+        super().__init__(wait.reason)
+        self.wait = wait
+
+
 class ModelCalls:
     def __init__(self, runtime: "Runtime", storable: Storable) -> None:
         self._runtime = runtime
@@ -141,7 +147,7 @@ class ModelCalls:
             if isinstance(outcome, ModelResponded):
                 return outcome.text
             if isinstance(outcome, BudgetStopped):
-                raise ModelUnavailable(outcome.reason)
+                raise OutOfBudget(outcome)
             if isinstance(outcome, ModelFailed):
                 failures += 1
                 if outcome.fault != "transient" or failures == SIDE_ATTEMPTS:
