@@ -112,7 +112,7 @@ class ToolCalls:
             raise BadInput(f"Bad arguments for {tool.name}: {error}") from error
         check = Check(self._runtime, tx, session, "call", id, tool=tool, arguments=parsed, given=given)
         if tool.effect == "once":
-            check.fingerprint = fingerprint(tx, tool.name, parsed)
+            check.fingerprint = fingerprint(tx, tool.name, parsed | _reached(check))
         if key is not None:
             check.business_key = tx.log.token(f"{tool.name}\0{key}")
         return check, parsed
@@ -179,6 +179,16 @@ class ToolCalls:
         if late:
             more["settles"] = intent.fingerprint
         return ToolFinished(id=intent.id, tool=tool.name, result=defused(text), **more)
+
+
+def _reached(check: Check) -> Json:
+    """The same words to somebody else are no repeat, also where the arguments do not name them."""
+    if check.tool is None or check.tool.recipients is None:
+        return {}
+    try:
+        return {"\0to": sorted(check.tool.recipients(check))}
+    except Exception:
+        return {}  # The gates that need the recipients refuse the call.
 
 
 def fingerprint(tx: Transaction, tool: str, arguments: Json) -> str:
