@@ -119,11 +119,13 @@ async def measure(folder: Path, scale: float = 1.0, seed: int = 1) -> dict[str, 
                 await kernel.idle(patience_s=0)
     async with wakelog.open(folder / "data", mode="read") as kernel:
         causes = [use.reset for use in await kernel.cache(session) if use.reset]
+        failures = await kernel.events(session, type="model.failed", limit=steps)
         writes = len(await kernel.events(type="memory.written", limit=steps))
     return {
         "steps": counts["steps"],
         "mails": mails,
         "memory_writes": writes,
+        "failed_summaries": sum(event.data["purpose"] == "summary" for event in failures),
         "repeated_bytes_percent": 100 * counts["repeated"] / counts["bytes"],
         "refused_requests": counts["refused"],
         "requests_without_the_pinned_rule": counts["rule missing"],

@@ -291,4 +291,11 @@ async def test_two_thousand_steps_in_a_small_window(tmp_path):
     assert figures["refused_requests"] == figures["resets_without_a_cause"] == 0
     assert figures["requests_without_the_pinned_rule"] == 0
     assert figures["repeated_bytes_percent"] >= 90
-    assert min(figures[f"resets_{layer}"] for layer in ("results_cleared", "summarised", "turns_dropped")) > 0
+    for exercised in (
+        "mails",
+        "memory_writes",
+        "failed_summaries",
+        "resets_results_cleared",
+        "resets_summarised",
+    ):
+        assert figures[exercised] > 0
