@@ -258,7 +258,7 @@ class Conversation(Session):
         self.close_subject(self.step_id)
         self.close_subject(self.answer_id)
         rewound = self.run and self.run.rewound
-        self.run, self.last_status = None, event.status
+        self.run, self.last_status = None, None if rewound else event.status
         if event.status == "cancelled" and not rewound:
             self._owe_note(
                 "cancelled", "The work above was cancelled. Leave it unless asked.", record.position
@@ -285,7 +285,8 @@ class Conversation(Session):
                     call.role = "deferred" if under_way else "job"
             if self.run:
                 self.run.rewound = True
-            self.step, self._unanswered = None, False
+            # What it had failed at may be forgotten, so there is nothing to try again.
+            self.step, self._unanswered, self.last_status = None, False, None
         elif self.step:
             self.step.reply_with_reasoning = None
         self.context.reset(record)

@@ -135,6 +135,14 @@ async def test_the_step_limit_stops_a_run_and_retry_goes_on(open_kernel):
             await kernel.retry("s")
 
 
+async def test_a_failed_run_that_was_rolled_back_cannot_be_tried_again(open_kernel):
+    async with open_kernel(lead(playing(ModelError("no", "fatal", billed=False)))) as kernel:
+        await kernel.run("lead", "go", session="s")
+        await kernel.rollback(1)
+        with pytest.raises(wakelog.Conflict):
+            await kernel.retry("s")
+
+
 async def test_queued_input_waits_for_the_end_of_the_step(open_kernel):
     go_on = asyncio.Event()
 

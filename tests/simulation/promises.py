@@ -6,6 +6,7 @@ import orjson
 
 from tests.simulation.world import STOP_MICROS
 from tests.support.scripts import logged
+from wakelog.kernel import codec
 
 
 class Broken(AssertionError):
@@ -98,6 +99,37 @@ def spend_stays_under_the_stop(billed):
     require("P7", max(billed.values(), default=0) <= STOP_MICROS, f"billed {dict(billed)}")
 
 
+async def rollbacks_rewind_the_context(kernel, events):
+    """An input that was taken in a range now hidden is in no later request. Written without the kernel's masks."""
+    texts = {event.position: event.data["text"] for event in of_type(events, "message.received")}
+    admitted, taken_at, rollbacks = defaultdict(list), {}, []
+    for event in events:
+        if event.type == "input.admitted":
+            admitted[event.session].append(event.cause)
+        elif event.type in ("run.started", "run.joined"):
+            taken_at |= dict.fromkeys(admitted.pop(event.session, []), (event.session, event.position))
+        elif event.type == "rollback.made":
+            rollbacks.append(event)
+        elif event.type == "model.requested" and rollbacks and not event.data["purpose"]:
+            hidden = set()
+            for rollback in reversed(rollbacks):
+                covers = not rollback.data["sessions"] or event.session in rollback.data["sessions"]
+                if covers and rollback.position not in hidden:
+                    hidden.update(range(rollback.data["to"] + 1, rollback.position))
+            shown = [m["content"] for m in (await kernel.context(event.session, at=event.position)).messages]
+            for position, (session, at) in taken_at.items():
+                forgotten = session == event.session and at in hidden and texts.get(position)
+                require("P9", not forgotten or forgotten not in shown, f"request {event.position} remembers")
+
+
+def erased_text_is_gone(events, acknowledged, world):
+    erased = {position for event in of_type(events, "erasure.made") for position in event.data["positions"]}
+    if texts := [f"<input {id}>" for id, positions in acknowledged.items() if positions[0] in erased]:
+        stored = str([codec.decode(row).event.__dict__ for row in world.store.rows])
+        sent = str(world.requests[world.requests_before_calm :])
+        require("P10", not any(text in stored or text in sent for text in texts), f"one of {texts} is left")
+
+
 async def history_is_sound(kernel):
     verification = await kernel.verify()
     require("P10", verification.ok, verification.problem)
@@ -120,4 +152,6 @@ async def check_all(kernel, world, acknowledged):
     await nothing_is_wedged(kernel, events, world.refusals)
     inputs_are_handled_once(events, acknowledged)
     await requests_can_be_rebuilt_and_only_grow(kernel, events, world.requests)
+    await rollbacks_rewind_the_context(kernel, events)
+    erased_text_is_gone(events, acknowledged, world)
     await projections_can_be_rebuilt(kernel)

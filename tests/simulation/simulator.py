@@ -30,6 +30,7 @@ class Simulation:
     async def run(self):
         actions = [self.submit] * 8 + [self.decide] * 3 + [self.pause] * 5
         actions += [self.cancel, self.retry, self.settle, self.jump, self.crash, self.restart]
+        actions += self.random.choice([[], [self.roll_back] * 2, [self.roll_back, self.erase]])
         for _ in range(ACTIONS):
             await self.revive()
             await self.random.choice(actions)(self.random.choice(self.seats))
@@ -53,6 +54,8 @@ class Simulation:
         """With no more faults, every session must come to rest, and still take a new message."""
         self.world.calm = True
         await self.revive()
+        await asyncio.sleep(1)
+        self.world.requests_before_calm = len(self.world.requests)
         for session in SESSIONS:
             await self.submit(self.seats[0], id=f"last {session}", session=session)
         for _ in range(6):
@@ -71,7 +74,7 @@ class Simulation:
         session = session or self.random.choice(SESSIONS)
         options = {"id": id, "session": session, "urgent": self.random.random() < 0.15}
         if receipt := await settled(
-            worker.do(lambda kernel: kernel.submit("lead", f"input {id}", **options))
+            worker.do(lambda kernel: kernel.submit("lead", f"<input {id}>", **options))
         ):
             self.acknowledged[id].append(receipt.position)
 
@@ -97,6 +100,16 @@ class Simulation:
         await asyncio.sleep(0.01)
         task.cancel()
         await settled(task)
+
+    async def roll_back(self, worker):
+        to = self.random.randint(1, self.world.store.last_position())
+        session = self.random.choice([None, *SESSIONS])
+        await settled(worker.do(lambda kernel: kernel.rollback(to, session=session)))
+
+    async def erase(self, worker):
+        if self.acknowledged:
+            position = self.random.choice(list(self.acknowledged.values()))[0]
+            await settled(worker.do(lambda kernel: kernel.erase((position,))))
 
     async def pause(self, worker):
         await asyncio.sleep(self.random.choice([0.01, 0.1, 0.5, 3]))

@@ -68,6 +68,10 @@ def reserve_nothing(patch):
     patch(budget.Budget, "reserve", generous)
 
 
+def rewind_nothing(patch):
+    patch("wakelog.projections.context.is_hidden", lambda ranges, position: False)
+
+
 def break_the_chain(patch):
     encode = codec.Encoder.encode
     patch(codec.Encoder, "encode", lambda self, record, previous: encode(self, record, codec.GENESIS))
@@ -86,6 +90,7 @@ SABOTAGE = {
     "P5": change_the_prefix_silently,
     "P6": skip_the_gates,
     "P7": reserve_nothing,
+    "P9": rewind_nothing,
     "P10": break_the_chain,
     "P11": never_recover,
 }

@@ -37,6 +37,7 @@ class World:
         self.calm = False
         """Set at the end: nothing fails any more, and the model only answers."""
         self.requests = []
+        self.requests_before_calm = 0
         self.refusals = []
         self.billed = Counter()
         self.effects = []
