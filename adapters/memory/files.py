@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from datetime import datetime
 from hashlib import sha256
+from itertools import product
 from pathlib import PurePath
 from typing import Annotated, Any, TypeVar
 
@@ -31,6 +33,17 @@ M = TypeVar("M", bound=BaseModel)
 MARKDOWN = (".md", ".markdown")
 JSON = (".jsonl", ".ndjson", ".json")
 MAX_FRONT_MATTER_CHARS = 30_000
+_DAY_SPELLINGS = (
+    "%Y/%m/%d",
+    "%Y.%m.%d.",
+    "%d.%m.%Y",
+    "%d/%m/%Y",
+    "%m/%d/%Y",
+    "%d %B %Y",
+    "%d %b %Y",
+    "%B %d, %Y",
+    "%b %d, %Y",
+)
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$", re.DOTALL | re.MULTILINE)
 _WIKI_LINK = re.compile(r"\[\[([^\[\]|#\n]{1,200})[^\[\]\n]{0,200}\]\]")
 
@@ -39,14 +52,19 @@ def _listed(value: Any) -> Any:
     return value.split(",") if isinstance(value, str) else value if isinstance(value, list) else [value]
 
 
-def _iso(value: Any) -> Any:
-    """A bare number could be a year, a day or seconds."""
+def _time(value: Any) -> Any:
+    """ISO, or a spelling that has only one reading. A bare number could be a year, a day or seconds."""
     if isinstance(value, list | dict):
         return value  # Refused by its type. Printing it could unfold YAML's aliases without end.
-    try:
-        return datetime.fromisoformat(str(value).strip())
-    except ValueError:
-        raise ValueError(f"write {str(value)[:40]!r} as 2027-01-31 or 2027-01-31T09:30") from None
+    text, readings = str(value).strip(), set()
+    with suppress(ValueError):
+        return datetime.fromisoformat(text)
+    for day, clock in product(_DAY_SPELLINGS, ("", " %H:%M", " %H:%M:%S")):
+        with suppress(ValueError):
+            readings.add(datetime.strptime(text, day + clock))
+    if len(readings) != 1:
+        raise ValueError(f"write {text[:40]!r} as 2027-01-31 or 2027-01-31T09:30")
+    return readings.pop()
 
 
 Listed = Annotated[list[str], BeforeValidator(_listed)]
@@ -77,7 +95,7 @@ class Entry(Row):
     asker: str = ""
     keywords: Listed = Field([], validation_alias=AliasChoices("keywords", "tags"))
     links: Listed = []
-    at: Annotated[datetime, BeforeValidator(_iso)] | None = Field(
+    at: Annotated[datetime, BeforeValidator(_time)] | None = Field(
         None, validation_alias=AliasChoices("at", "date")
     )
 
@@ -181,7 +199,7 @@ def _text(file: Upload) -> str:
     try:
         text = file.data.decode("utf-8-sig")
     except UnicodeDecodeError:
-        text = "\0"
+        raise BadInput(f"{file.name} is not UTF-8. Save it with that encoding.") from None
     if "\0" in text:
-        raise BadInput(f"{file.name} is not UTF-8 text. Save it with that encoding.")
+        raise BadInput(f"{file.name} has NUL characters. If it is UTF-16, save it as UTF-8.")
     return re.sub(r"\r\n?", "\n", text)

@@ -151,6 +151,8 @@ class Memory(Operations):
     async def import_files(self, files: list[Upload]) -> Imported:
         """Add notes from Markdown (.md) and JSON Lines files: all of them or, after an error, none."""
         placed = await asyncio.to_thread(lambda: [each for file in files for each in read_notes(file)])
+        if not placed:
+            raise BadInput("There are no notes in these files.")
         if len(placed) > MAX_IMPORT:
             raise TooLarge(f"These are {len(placed):,} notes; import at most {MAX_IMPORT:,} at once.")
 

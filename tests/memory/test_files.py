@@ -45,8 +45,9 @@ async def test_an_export_comes_back_whole_and_an_untrusted_note_stays_untrusted(
         lambda text: "\ufeff" + text.replace("\n", "\r\n"),
         lambda text: f"\n{text}\n \n",
         lambda text: text.replace("tier", "Tier").replace("cold", "COLD").rstrip(),
+        lambda text: text.replace("2026-05-08", "8 May 2026"),
     ],
-    ids=["windows", "blank lines", "letter case"],
+    ids=["windows", "blank lines", "letter case", "date spelling"],
 )
 async def test_a_file_as_people_save_it_reads_like_a_clean_one(open_kernel, name, text, saved):
     async with open_kernel() as kernel:
