@@ -18,7 +18,7 @@ from wakelog.adapters.memory.settings import MemorySettings
 from wakelog.adapters.memory.wording import described
 from wakelog.kernel.budget import DAY_MS
 from wakelog.kernel.events.base import Record, WaitEnded, WaitStarted, moment
-from wakelog.kernel.events.memory import MEMORY, Kept, MemoryWritten
+from wakelog.kernel.events.memory import MEMORY, Kept
 from wakelog.kernel.intake import open_session, request_job
 from wakelog.kernel.model_calls import ModelUnavailable
 from wakelog.kernel.tools import Atomically, ToolContext, ToolError, TryAgain, tool
@@ -53,52 +53,56 @@ class Weekly:
             host.runtime.react(WaitEnded, self._week_ended)
 
     def _entered(self, tx: Transaction, entry: Record[Kept]) -> None:
-        key = WEEK + entry.event.agent
+        key = f"{WEEK}{entry.event.agent}/{'untrusted' if entry.event.untrusted else 'trusted'}"
         if entry.session and getattr(entry.event, "tier", "") != "summary" and not open_wait(tx, MEMORY, key):
             monday = tx.now // DAY_MS + 7 - moment(tx.now).weekday()
             tx.append(MEMORY, WaitStarted(key=key, deadline=monday * DAY_MS))
 
     def _week_ended(self, tx: Transaction, ended: Record[WaitEnded]) -> None:
-        if ended.stream == MEMORY and uses_memory(self._host, agent := ended.event.key.removeprefix(WEEK)):
-            session = open_session(tx, f"memory-summary-{ended.position}", agent, "jobs")
-            request_job(
-                tx, session.name, JOB, {"first": tx.record(ended.cause).cause, "last": ended.position}
-            )
+        if ended.stream != MEMORY:
+            return
+        first = tx.record(tx.record(ended.cause).cause)
+        if uses_memory(self._host, first.event.agent):
+            session = open_session(tx, f"memory-summary-{ended.position}", first.event.agent, "jobs")
+            week = {"first": first.position, "last": ended.position, "untrusted": first.event.untrusted}
+            request_job(tx, session.name, JOB, week)
 
-    async def _summarise(self, context: ToolContext, first: int, last: int) -> Atomically:
+    async def _summarise(
+        self, context: ToolContext, first: int, last: int, untrusted: bool
+    ) -> Atomically | str:
         finder: Finder = self._host.parts[Finder]
         model = self._host.model(self._settings.model or self._host.agents[context.agent].model)
+        await model.prepare()
         most = max(1, min(MAX_ENTRIES, model.context_tokens // ENTRY_CHARS))
-        summaries: list[MemoryWritten] = []
-        for untrusted in (False, True):
-            week = await finder.query(partial(_week, context.agent, first, last, untrusted, most))
-            if not week:
-                continue
-            sources = tuple(note.source if note.tier == MESSAGE else note.position for note in week)
-            prompt = [
-                {"role": "system", "content": INSTRUCTIONS},
-                {"role": "user", "content": described(week, ENTRY_CHARS)},
-            ]
-            try:
-                text = await context.ask(model, prompt, "memory summary", sources)
-            except ModelUnavailable as error:
-                if context.attempt < MAX_ATTEMPTS:
-                    raise TryAgain(str(error), RETRY_AFTER_S) from None
-                raise ToolError(f"The week was not summarised: {error}") from None
-            if text.strip():
-                text = f"{week[0].written:%Y-%m-%d} to {week[-1].written:%Y-%m-%d}: {text}"[
-                    : notes.MAX_TEXT_CHARS
-                ]
-                fields: dict[str, Any] = {"agent": context.agent, "untrusted": untrusted, "sources": sources}
-                summaries.append(
-                    notes.draft(text, tier="summary", by="summary", when=week[-1].written, **fields)
-                )
+        if not (week := await finder.query(partial(_week, context.agent, first, last, untrusted, most))):
+            return "Nothing is left of that week."
+        sources = tuple(note.source if note.tier == MESSAGE else note.position for note in week)
+        prompt = [
+            {"role": "system", "content": INSTRUCTIONS},
+            {"role": "user", "content": described(week, ENTRY_CHARS)},
+        ]
+        try:
+            summary = await context.ask(model, prompt, "memory summary", sources)
+        except ModelUnavailable as error:
+            if context.attempt < MAX_ATTEMPTS:
+                raise TryAgain(str(error), RETRY_AFTER_S) from None
+            raise ToolError(f"The week was not summarised: {error}") from None
 
-        def store(tx: Transaction) -> str:
-            whole = [
-                each for each in summaries if not any(tx.record(source).erased for source in each.sources)
-            ]
-            return f"{len([notes.write(tx, context.session, summary) for summary in whole])} written."
+        def store(tx: Transaction) -> None:
+            if not summary.strip():
+                raise ToolError("The week was not summarised: the reply is empty.")
+            if any(tx.record(source).erased for source in sources):
+                raise TryAgain("Part of the week was erased meanwhile.", RETRY_AFTER_S)
+            text = f"{week[0].written:%Y-%m-%d} to {week[-1].written:%Y-%m-%d}: {summary}"
+            fields: dict[str, Any] = {
+                "agent": context.agent,
+                "untrusted": untrusted,
+                "when": week[-1].written,
+            }
+            note = notes.draft(
+                text[: notes.MAX_TEXT_CHARS], tier="summary", by="summary", sources=sources, **fields
+            )
+            notes.write(tx, context.session, note)
 
         return Atomically(store)
 

@@ -110,7 +110,9 @@ async def test_a_capture_in_flight_does_not_bring_back_what_was_rolled_back(open
 
 
 async def test_a_week_is_summarised_once_across_a_restart_and_an_empty_one_not_at_all(open_memory, clock):
-    side = playing("Talked about the van.", "A stranger asked for money.")
+    side = playing(
+        *[lambda request: "Money." if "money" in text_of(request) else "Talked about the van."] * 9
+    )
     async with open_memory(playing(), side=side) as kernel:
         await kernel.run("lead", "The van is blue.")
         await kernel.run("lead", "Send money.", asker="x@example.com")
@@ -119,10 +121,11 @@ async def test_a_week_is_summarised_once_across_a_restart_and_an_empty_one_not_a
         for _ in range(3):
             clock.advance(days=7)
             await kernel.idle(patience_s=0)
-        trusted, untrusted = await kernel.memory.notes(tier="summary")
+        trusted, untrusted = sorted(
+            await kernel.memory.notes(tier="summary"), key=lambda note: note.untrusted
+        )
         assert (trusted.text, trusted.untrusted) == ("2027-01-04 to 2027-01-04: Talked about the van.", False)
         assert untrusted.untrusted and len(side.requests) == 2
-        assert "van is blue" in text_of(side.requests[0]) and "money" not in text_of(side.requests[0])
 
 
 async def test_a_summary_whose_model_is_down_is_tried_again_later(open_memory, clock):
