@@ -83,6 +83,8 @@ class Spread:
         """The last row that was taken in."""
         self.matched = False
         self.sessions: dict[str, None] = {}
+        self.first_hand: set[str] = set()
+        """The sessions of the events that were named, and their children."""
         self.changes: dict[int, Record[FileChanged]] = {}
         self._erasing = log.erasing
         self._is_root = is_root
@@ -110,6 +112,8 @@ class Spread:
             self.position = row[1]
             record = codec.decode(codec.blanked(row) if row[1] in self._erasing else row)
             self.matched |= (root := self._is_root(record))
+            if root or (isinstance(record.event, SessionOpened) and record.event.parent in self.first_hand):
+                self.first_hand.add(record.stream)
             if record.erased:
                 continue  # What came of it went with it.
             if isinstance(record.event, BlobStored):
@@ -118,6 +122,9 @@ class Spread:
                 self._taint(record, has_text=codec.blanked(row) is not row)
             else:
                 self._held.update(dict.fromkeys(record.event.blobs, record.position))
+
+    def reaches(self, position: int) -> bool:
+        return position in self._tainted
 
     def plan(self, files: list[FileFate]) -> ErasurePlan:
         refs = self._derived | (self._wanted - self._held.keys())

@@ -23,9 +23,9 @@ from wakelog.kernel.events.files import OUTSIDE, FileChanged
 from wakelog.kernel.events.gates import GateAnswered, GateBlocked
 from wakelog.kernel.events.history import ErasureFinished
 from wakelog.kernel.events.log import SYSTEM, Erased
-from wakelog.kernel.events.models import ModelResponded
+from wakelog.kernel.events.models import ModelRequested, ModelResponded
 from wakelog.kernel.events.sessions import ContextReset, RunCancelled
-from wakelog.kernel.events.tools import ToolFinished, ToolUnknown
+from wakelog.kernel.events.tools import ToolFinished, ToolInterrupted, ToolUnknown
 from wakelog.kernel.folds import Fold
 from wakelog.kernel.loop import Conversation
 from wakelog.kernel.transaction import Transaction
@@ -85,7 +85,10 @@ class Erasures:
                 return plan
             self._watch_late_results()
             self._keep_late_files = keep_files
-            tx.cause = position = _append(tx, plan.positions, reverts, reason)
+            # An attempt in flight may have the text in hand, though its intent holds none.
+            in_flight = {r.position for name in plan.sessions for r in tx.session(name).running.values()}
+            named = sorted({*plan.positions, *filter(spread.reaches, in_flight)})
+            tx.cause = position = _append(tx, named, reverts, reason)
             for name in plan.sessions:
                 _reset(tx, name)
             return replace(plan, position=position)
@@ -94,6 +97,9 @@ class Erasures:
             paths = {change.event.path for change in spread.changes.values()}
             on_disk = {path: await self._ref(path) for path in paths}
             plan = await self._runtime.transact(work)
+            # Before the lock is let go, or the next write would log the erased content as the owner's.
+            for change in spread.changes.values() if plan.position else ():
+                await self._take_back(change)
         if not dry_run:
             await asyncio.shield(self.finish())
         return plan
@@ -164,9 +170,8 @@ class Erasures:
         """Only from the first erasure on, so that nobody else's steps pay for it."""
         if not self._watching:
             self._watching = True
-            self._runtime.react(
-                (ToolFinished, ToolUnknown, ModelResponded, GateAnswered), self._erase_late_result
-            )
+            kinds = (ToolFinished, ToolUnknown, ToolInterrupted, ModelRequested, ModelResponded, GateAnswered)
+            self._runtime.react(kinds, self._erase_late_result)
 
     def _erase_late_result(self, tx: Transaction, outcome: Record[Any]) -> None:
         """An attempt that was in flight had the text, so what it brings back never reaches the disk."""
@@ -178,7 +183,8 @@ class Erasures:
         )
         spread.position = intent
         _catch_up(tx, spread)
-        if positions := spread.plan([]).positions:
+        positions = spread.plan([]).positions
+        if positions and (positions != [outcome.position] or not isinstance(outcome.event, ToolInterrupted)):
             _append(tx, positions, _reverts(tx, spread, self._keep_late_files, {}), "")
             tx.after_commit(self._finish_soon)
 
@@ -196,7 +202,10 @@ def _catch_up(tx: Transaction, spread: Spread) -> None:
 def _reverts(
     tx: Transaction, spread: Spread, keep: bool, on_disk: dict[str, str | None]
 ) -> list[tuple[FileFate, FileChanged]]:
-    """A file that an agent made from the text goes back to its last version without it."""
+    """A file that an agent made from the text goes back to its last version without it.
+
+    Not so the files of a session that was merely shown it: one recalled note must not cost unrelated work.
+    """
     reverts = []
     for last in spread.changes.values():
         event, version = last.event, tx.get(FILES, last.event.file)
@@ -209,7 +218,11 @@ def _reverts(
         clean = tx.record(first.event.previous) if ref else None
         # The log no longer has this content, so it counts as absent until it is next met.
         change = FileChanged(file=event.file, before=event.after, previous=last.position)
-        if keep or first.stream == OUTSIDE or on_disk.get(event.path, event.after) != event.after:
+        written = last
+        while written.event.undoes and written.event.sources[0] in spread.changes:
+            written = spread.changes[written.event.sources[0]]  # A rollback only put it back.
+        its_work = first.stream != OUTSIDE and written.stream in spread.first_hand
+        if keep or not its_work or on_disk.get(event.path, event.after) != event.after:
             fate = FileFate(event.path, "keep", "it may hold the text, so check it yourself")
         elif clean is None:
             fate, change = FileFate(event.path, "delete"), change.model_copy(update={"call": _TAKEN_BACK})

@@ -13,7 +13,7 @@ from time import monotonic, time
 from typing import Any, NamedTuple
 
 from wakelog.adapters.workspace.disk import Disk, is_public
-from wakelog.kernel.errors import BadInput, NotFound, StorageError, TooLarge
+from wakelog.kernel.errors import BadInput, Conflict, NotFound, StorageError, TooLarge
 from wakelog.kernel.events.base import Record
 from wakelog.kernel.events.files import OUTSIDE, FileChanged, TrackingEnded, TrackingStarted
 from wakelog.kernel.runtime import Runtime
@@ -111,6 +111,8 @@ class Workspace:
         """Log a change, then make it. Hold the lock from `find` on."""
 
         def log(tx: Transaction) -> Record[FileChanged]:
+            if context.position in tx.log.erasing:
+                raise Conflict("This call was erased, so it changes no file.")
             self.notice(tx, found)
             new = Found(found.path, "" if data is None else tx.log.token(data), data)
             return log_change(tx, context.session, new, context.position, call=context.call, **describe(tx))

@@ -128,6 +128,16 @@ async def test_files_written_from_it_go_back_and_no_rollback_returns_them(open_k
             assert files_in(workspace) == {"list": "the owner's", "edited": "the owner's too"}
 
 
+async def test_the_files_of_a_session_that_was_only_shown_it_are_listed_and_kept(open_kernel, workspace):
+    async with open_kernel(lead(obedient(), "files")) as kernel:
+        await kernel.run("lead", orders(write("f", SECRET)), session="s")
+        await kernel.run("lead", orders(("read_file", {"path": "f"})), session="t")
+        await kernel.run("lead", orders(write("report", "unrelated work")), session="t")
+        plan = await kernel.erase(session="s")
+    assert [(f.action, f.path) for f in plan.files] == [("delete", "f"), ("keep", "report")]
+    assert files_in(workspace) == {"report": "unrelated work"}
+
+
 async def test_a_kept_file_can_still_be_changed_and_rolled_back(open_kernel, workspace):
     async with open_kernel(lead(obedient(), "files")) as kernel:
         await kernel.run("lead", orders(write("f", SECRET)), session="s")
