@@ -60,11 +60,6 @@ def _install_account(host: Host, office: Office) -> None:
         job = tool(office.outbox.file, name=FILE, effect="idempotent", **HARMLESS)
         host.runtime.tools.jobs[FILE] = job
 
-    async def watch() -> None:
-        from wakelog.adapters.mail.watching import Watcher
-
-        await Watcher(office).run()
-
     async def check() -> Sequence[Finding]:
         from wakelog.adapters.mail.checks import check_mail
 
@@ -73,5 +68,9 @@ def _install_account(host: Host, office: Office) -> None:
     host.on_start.append(begin)
     host.runtime.react(ToolSettled, lambda tx, record: office.outbox.settled(tx, record))
     host.checks.append(check)
-    if settings.imap:
-        host.services.append(watch)
+    if settings.imap and host.mode == "serve":
+        from wakelog.adapters.mail.watching import Watcher
+
+        watcher = Watcher(office)
+        host.on_start.append(watcher.mark)
+        host.services.append(watcher.run)

@@ -17,6 +17,7 @@ from wakelog.adapters.mail.folds import (
     SENT_BY_DAY,
     WROTE,
     by_hand_key,
+    tokens,
 )
 from wakelog.adapters.mail.headers import is_machine
 from wakelog.adapters.mail.office import REPLY, SEND, Office
@@ -152,21 +153,21 @@ class MailGates:
             yield "reason", f"The reason {proposal.reason[:50]!r} does not fit the facts. {mend}"
 
     def _fitting_reasons(self, tx: Transaction, proposal: Proposal) -> list[str]:
-        request, outsiders = proposal.request, self._outsiders(proposal)
-        mail = proposal.target.event if proposal.target else None
+        request, mail = proposal.request, proposal.target.event if proposal.target else None
         in_thread = mail and {*proposal.recipients} <= {mail.address, *mail.reply_to, *mail.to, *mail.cc}
-        if request is None or request.owner or not request.sender or self.owner_alone(proposal):
-            automation = True
-        elif isinstance(request, MailReceived | MessageReceived):
-            automation = isinstance(request, MailReceived) and not request.answerable
-        else:
-            # Work that an outsider set going, such as a reminder, may write to that person alone.
-            theirs = all(tx.log.token(address.lower()) == request.sender for address in outsiders)
-            automation = theirs and (
-                type(request).type != "timer.fired" or bool(tx.get(WROTE, request.sender))
-            )
-        fits = (request and request.owner, in_thread, automation)
+        fits = (request and request.owner, in_thread, self._is_automation(tx, proposal))
         return [reason for reason, fit in zip(REASONS, fits, strict=True) if fit]
+
+    def _is_automation(self, tx: Transaction, proposal: Proposal) -> bool:
+        request = proposal.request
+        if request is None or request.owner or not request.sender or self.owner_alone(proposal):
+            return True
+        if isinstance(request, MailReceived | MessageReceived):
+            # Anybody can mark their own mail as automatic, so only the owner's programs count.
+            return request.authenticated and request.asker in self._office.owners
+        # Work that an outsider set going, such as a reminder, may write to that person alone.
+        theirs = {request.sender} == {*tokens(tx.log, self._outsiders(proposal))}
+        return theirs and bool(request.authenticated or tx.get(WROTE, request.sender))
 
     def _text(self, tx: Transaction, proposal: Proposal) -> Failures:
         if len(proposal.body) > MAX_BODY_CHARS or len(proposal.subject) > MAX_SUBJECT_CHARS:
@@ -190,7 +191,7 @@ class MailGates:
                 yield "style", str(finding)
             elif finding.rule != PASSING_WORK or not _escalated(tx, proposal):
                 yield finding.rule, str(finding).partition(": ")[2]
-        for check in self._checks if proposal.draft and not owner_alone else ():
+        for check in () if owner_alone else self._checks:
             if proposal.draft and (problem := check(proposal.draft)):
                 yield "style", f"{getattr(check, '__name__', 'check')}: {problem}"
 

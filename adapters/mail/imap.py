@@ -138,6 +138,10 @@ class Mailbox:
             folder: str | None = client.find_special_folder(SENT)
             return folder
 
+    def has_folder(self, folder: str) -> bool:
+        with self._connected() as client:
+            return bool(client.folder_exists(folder))
+
     def file_once(self, raw: bytes, folder: str) -> bool:
         """Put a sent mail in `folder`, unless one with its Message-ID is there. Whether it was added."""
         message_id = Headers.parse(re.split(rb"\n\r?\n", raw, maxsplit=1)[0]).first("message-id")

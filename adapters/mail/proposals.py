@@ -26,6 +26,7 @@ from wakelog.kernel.transaction import Transaction
 if TYPE_CHECKING:
     from wakelog.adapters.mail.office import Office
 
+_NO_SENDER = "nobody@invalid"
 _PREFIXES = re.compile(r"(?:(?:re|fwd?|aw|vá|válasz|tov) ?: ?)*+")
 
 
@@ -84,11 +85,17 @@ def heading_of(mail: MailReceived) -> Heading:
     )
 
 
+def origin_of(tx: Transaction, session: Session) -> Session:
+    """The session that the work began in, before it was delegated."""
+    while session.parent and session.mode == "live" and (parent := tx.find_session(session.parent)):
+        session = parent
+    return session
+
+
 def propose(office: "Office", tx: Transaction, session: Session, call: str, arguments: Json) -> Proposal:
     proposal = Proposal(arguments["reason"], arguments["body"], is_reply="to" not in arguments)
-    proposal.session, proposal.in_fork, root = session.name, session.mode == "fork", session
-    while root.parent and root.mode == "live" and (parent := tx.find_session(root.parent)):
-        root = parent
+    proposal.session, proposal.in_fork = session.name, session.mode == "fork"
+    root = origin_of(tx, session)
     proposal.request = root.request
     proposal.machines = frozenset(
         address
@@ -110,7 +117,7 @@ def address(office: "Office", tx: Transaction, proposal: Proposal, arguments: Js
         if sender := arguments.get("sender") or office.settings.sender:
             name, proposal.sender = name_and_address(sender)
             proposal.sender_name = name or name_and_address(office.settings.sender or sender)[0]
-        sending: Json = {"sender": proposal.sender or "nobody@invalid", "sender_name": proposal.sender_name}
+        sending: Json = {"sender": proposal.sender or _NO_SENDER, "sender_name": proposal.sender_name}
         if not proposal.is_reply:
             to, cc = (_addresses(arguments.get(name, ())) for name in ("to", "cc"))
             proposal.draft = Draft(to=to, cc=cc, subject=proposal.subject, body=proposal.body, **sending)
@@ -123,7 +130,7 @@ def address(office: "Office", tx: Transaction, proposal: Proposal, arguments: Js
 
 
 def _reply(office: "Office", tx: Transaction, proposal: Proposal, mail: MailReceived) -> Draft:
-    sender = proposal.sender or "nobody@invalid"
+    sender = proposal.sender or _NO_SENDER
     if mail.owner and mail.address in office.settings.own:
         return reply_to_sender(mail, proposal.body, sender, proposal.sender_name)
     draft = reply_to_all(
@@ -141,7 +148,7 @@ def _reply(office: "Office", tx: Transaction, proposal: Proposal, mail: MailRece
 
 def reply_to_sender(mail: MailReceived, body: str, sender: str, sender_name: str) -> Draft:
     """In the thread, to the From address alone."""
-    draft = reply_to_all(replace(heading_of(mail), reply_to=()), body, sender="nobody@invalid")
+    draft = reply_to_all(replace(heading_of(mail), reply_to=()), body, sender=_NO_SENDER)
     return replace(draft, sender=sender, sender_name=sender_name, to=(mail.address,), cc=())
 
 

@@ -14,8 +14,8 @@ class Provider:
     domains: tuple[str, ...] = ()
     files_sent_mail: bool = False
     """Whether its SMTP server puts a copy in the Sent folder, so that we must not."""
-    needs_oauth2: bool = False
-    """Otherwise it takes an app password."""
+    token_url: str = ""
+    """Where it needs OAuth2. Otherwise it takes an app password."""
 
     def urls(self, address: str) -> tuple[str, str]:
         """The SMTP and IMAP URLs of the mailbox with this address."""
@@ -36,7 +36,7 @@ PROVIDERS = {
         imap="imaps://outlook.office365.com",
         authserv_id=MICROSOFT,
         files_sent_mail=True,
-        needs_oauth2=True,
+        token_url="https://login.microsoftonline.com/organizations/oauth2/v2.0/token",
     ),
     "outlook": Provider(
         smtp="smtp://smtp-mail.outlook.com:587",
@@ -44,7 +44,7 @@ PROVIDERS = {
         authserv_id=MICROSOFT,
         domains=("outlook.com", "hotmail.com", "live.com", "msn.com"),
         files_sent_mail=True,
-        needs_oauth2=True,
+        token_url="https://login.microsoftonline.com/consumers/oauth2/v2.0/token",
     ),
     "fastmail": Provider(
         smtp="smtps://smtp.fastmail.com",

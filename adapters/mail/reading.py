@@ -1,4 +1,4 @@
-"""The tools that read mail. An outsider's session can find only the mail that this outsider was on."""
+"""The tools that read mail. An outsider's session finds only mail that they are proven to have been on."""
 
 import asyncio
 from contextlib import suppress
@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from wakelog.adapters.mail.account import NoLogin
 from wakelog.adapters.mail.message import Mail
+from wakelog.adapters.mail.proposals import origin_of
 from wakelog.adapters.mail.showing import heading
 from wakelog.adapters.media import as_image
 from wakelog.kernel.events.base import Record, moment
@@ -30,22 +31,22 @@ class Reading:
 
     async def search_mail(self, context: ToolContext, query: str) -> ToolResult:
         """Find the newest mails, received and sent, that have every word of the query."""
-        host, asker = self._office.host, context.asker
-        request = await context.transact(lambda tx: tx.session(context.session).request)
-        outsider = bool(request and request.sender and not request.owner)
-        only = asker.name.lower() if outsider else ""
-        token = host.log.token(only) if outsider else ""
+        host = self._office.host
+        request = await context.transact(lambda tx: origin_of(tx, tx.session(context.session)).request)
+        only = None
+        if request and request.sender and not request.owner:
+            if not request.authenticated:
+                return ToolResult("The sender's address is not proven, so no other mail can be shown.")
+            only = request.asker.lower()
+        token = "" if only is None else host.log.token(only)
         positions = await host.views.query(lambda db: search_mail(db, query, token, MAX_FOUND), "mailbox")
         records = [record for record in map(host.log.get, positions) if not record.erased]
         found = [_logged(record) for record in records]
         if self._office.settings.imap and len(found) < MAX_FOUND:
-            found += await self._on_the_server(query, only if outsider else None, records)
+            found += await self._on_the_server(query, only, records)
         return ToolResult(
             "\n".join(found[:MAX_FOUND]) or "No mail has all those words.",
-            # Someone's own mail is private from all but them, and a From header does not prove who asks.
-            sensitive=any(r.stream != context.session for r in records) or len(found) > len(records)
-            if not (outsider and asker.authenticated)
-            else False,
+            sensitive=only is None and bool(found),
             sources=tuple(record.position for record in records),
             blobs=tuple(ref for record in records for _, ref in _attachments(record.event)),
         )

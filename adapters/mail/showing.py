@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from wakelog.adapters.mail.message import Mail
-from wakelog.adapters.mail.text import FOLDED, split_own_words
+from wakelog.adapters.mail.text import FOLDED, is_forward, split_own_words
 from wakelog.kernel.excerpts import excerpt
 from wakelog.kernel.fences import defused, fenced, noted
 from wakelog.kernel.transaction import Transaction
@@ -56,7 +56,11 @@ def show(
         return Shown(f"{noted('mail', about)}\n{shown}", mail.text, True, (*blobs, *rest))
     own, foreign = split_own_words(body.replace(FOLDED, ""))
     (words, rest), (foreign, more) = excerpt(tx, own), excerpt(tx, foreign)
-    parts = [noted("mail", about), defused(f"{heading(mail, refs)}\n\n{words}")]
+    head = heading(mail, refs)
+    # The subject and the files of a forwarded mail, or of somebody else's thread, are not the owner's.
+    if not history_known and (mail.cited or is_forward(mail.subject)):
+        head, foreign = "", f"{head}\n\n{foreign}"
+    parts = [noted("mail", about), defused(f"{head}\n\n{words}".strip())]
     if foreign:
         parts.append(fenced("what the owner quotes or forwards", foreign))
     # A quote that is folded away is only a read_more from the model, and that tool adds no mark.

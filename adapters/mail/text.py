@@ -50,9 +50,13 @@ def html_to_text(html: str) -> str:
     return re.sub(r"\n{3,}", "\n\n", "\n".join(lines)).strip()
 
 
+def is_forward(subject: str) -> bool:
+    return bool(_FORWARD_SUBJECT.match(subject))
+
+
 def fold_history(text: str, subject: str = "") -> str:
     """Replace the earlier mail that a reply repeats. Forwarded mail and quotes answered in line are kept."""
-    if _FORWARD_SUBJECT.match(subject):
+    if is_forward(subject):
         return text
     earlier = _EARLIER_MAIL.search(text)
     if _FORWARD_LINE.search(text, 0, earlier.start() if earlier else len(text)):

@@ -7,7 +7,9 @@ import asyncio
 import logging
 import threading
 from collections.abc import Callable
+from contextlib import closing, suppress
 from dataclasses import asdict, fields
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from wakelog.adapters.mail.account import NoLogin
@@ -17,6 +19,7 @@ from wakelog.adapters.mail.parsing import UnreadableMail
 from wakelog.kernel.errors import BadInput, Overloaded
 from wakelog.kernel.events.mail import MAILBOX, MailboxRead
 from wakelog.kernel.intake import tell_owner
+from wakelog.kernel.threads import Threads
 from wakelog.kernel.transaction import Transaction
 
 if TYPE_CHECKING:
@@ -27,12 +30,36 @@ T = TypeVar("T")
 
 SENT_POLL_S = 15
 """One connection can IDLE in only one folder."""
+FIRST_MARK_S = 10
 MAX_RECONNECT_S = 60
 REFUSED_RETRY_S = 300
 """Providers lock an account that keeps offering a wrong password."""
 REPORT_AFTER_FAILURES = 15
 
 logger = logging.getLogger("wakelog")
+
+
+class _Line:
+    """One connection, used from the event loop."""
+
+    def __init__(self, mailbox: Mailbox, threads: Threads) -> None:
+        self.mailbox = mailbox
+        self.stop = threading.Event()
+        self._threads = threads
+        self._busy = threading.Lock()
+
+    async def call(self, work: Callable[[], T]) -> T:
+        result: T = await self._threads.run(partial(self._alone, work))
+        return result
+
+    def close(self) -> None:
+        """It does not wait, because a call that was cancelled may still be in its thread."""
+        self.stop.set()
+        threading.Thread(target=self._alone, args=(self.mailbox.close,), daemon=True).start()
+
+    def _alone(self, work: Callable[[], T]) -> T:
+        with self._busy:
+            return work()
 
 
 class Watcher:
@@ -42,65 +69,59 @@ class Watcher:
         self._failures = 0
         self._reported = False
 
+    async def mark(self) -> None:
+        """At a first start, draw the line under the old mail before anybody is told that we serve."""
+        if await self._host.runtime.transact(lambda tx: self._stored(tx, INBOX)):
+            return
+        with suppress(MailboxError, NoLogin, TimeoutError):  # `run` tries again, and reports.
+            async with asyncio.timeout(FIRST_MARK_S):
+                with closing(await self._line()) as line:
+                    await self._folders(line)
+
     async def run(self) -> None:
         while True:
             try:
-                await self._follow()
+                with closing(await self._line()) as line:
+                    await self._follow(line)
             except (MailboxError, NoLogin, Overloaded) as error:
                 await asyncio.sleep(await self._failed(error))
 
-    async def _follow(self) -> None:
-        settings, stop = self._office.settings, threading.Event()
-        mailbox, busy = Mailbox(await self._office.account.server(settings.imap)), threading.Lock()
+    async def _line(self) -> _Line:
+        server = await self._office.account.server(self._office.settings.imap)
+        return _Line(Mailbox(server), self._host.runtime.tools.threads)
 
-        async def call(work: Callable[[], T]) -> T:
-            def locked() -> T:
-                with busy:
-                    return work()
+    async def _folders(self, line: _Line) -> list[str]:
+        """In the order of reading, each with a cursor."""
+        await self._cursor(line, INBOX)
+        sent = await line.call(lambda: self._office.settings.sent_folder or line.mailbox.sent_folder())
+        if not sent or not await line.call(partial(line.mailbox.has_folder, sent)):
+            logger.warning("The mailbox has no Sent folder, so the owner's own answers are not seen.")
+            return [INBOX]
+        await self._cursor(line, sent)
+        return [sent, INBOX]
 
-            result: T = await self._host.runtime.tools.threads.run(locked)
-            return result
+    async def _follow(self, line: _Line) -> None:
+        folders = await self._folders(line)
+        while True:
+            for folder in folders:
+                cursor = await self._read(line, folder)
+            self._failures, self._reported = 0, False
+            with suppress(Renumbered):  # The next reading recovers.
+                await line.call(partial(line.mailbox.wait, cursor, line.stop, timeout_s=SENT_POLL_S))
+            line.mailbox.server = await self._office.account.server(self._office.settings.imap)
 
-        def close() -> None:
-            with busy:
-                mailbox.close()
-
+    async def _read(self, line: _Line, folder: str) -> Cursor:
+        cursor = await self._cursor(line, folder)
         try:
-            # The inbox is marked before all else, so that what comes from now on counts as new.
-            await self._cursor(call, mailbox, INBOX)
-            sent = await call(lambda: settings.sent_folder or mailbox.sent_folder())
-            while True:
-                if sent:
-                    await self._read_sent(call, mailbox, sent)
-                cursor = await self._read(call, mailbox, INBOX)
-                self._failures, self._reported = 0, False
-                await call(lambda: _wait(mailbox, cursor, stop))  # noqa: B023
-                mailbox.server = await self._office.account.server(settings.imap)
-        finally:
-            stop.set()
-            threading.Thread(target=close, daemon=True).start()
-
-    async def _read_sent(self, call: Any, mailbox: Mailbox, folder: str) -> None:
-        try:
-            await self._read(call, mailbox, folder)
-        except MailboxError as error:
-            # A Sent folder that is missing must not keep mail from coming in.
-            if isinstance(error, LoginRefused) or "select failed" not in str(error):
-                raise
-            logger.warning("The folder %s cannot be read: %s", folder, error)
-
-    async def _read(self, call: Any, mailbox: Mailbox, folder: str) -> Cursor:
-        cursor = await self._cursor(call, mailbox, folder)
-        try:
-            mails = mailbox.fetch_after(cursor, folder)
-            while item := await call(lambda: next(mails, None)):
+            mails = line.mailbox.fetch_after(cursor, folder)
+            while item := await line.call(lambda: next(mails, None)):
                 self._host.check_room()
                 fetched, cursor = item
                 await self._take(folder, fetched, cursor)
         except Renumbered:
-            cursor = await call(lambda: mailbox.recover(cursor, folder))
+            cursor = await line.call(partial(line.mailbox.recover, cursor, folder))
             await self._host.runtime.transact(lambda tx: self._advance(tx, folder, cursor))
-            return await self._read(call, mailbox, folder)
+            return await self._read(line, folder)
         return cursor
 
     async def _take(self, folder: str, fetched: Fetched, cursor: Cursor) -> None:
@@ -130,10 +151,10 @@ class Watcher:
 
         await self._host.runtime.transact(take)
 
-    async def _cursor(self, call: Any, mailbox: Mailbox, folder: str) -> Cursor:
+    async def _cursor(self, line: _Line, folder: str) -> Cursor:
         if stored := await self._host.runtime.transact(lambda tx: self._stored(tx, folder)):
             return stored
-        first: Cursor = await call(lambda: mailbox.start(folder))
+        first = await line.call(partial(line.mailbox.start, folder))
 
         def begin(tx: Transaction) -> Cursor:
             if (stored := self._stored(tx, folder)) is None:
@@ -175,10 +196,3 @@ class Watcher:
 
 def _progress(cursor: Cursor) -> tuple[int, int]:
     return cursor.uid, -len(cursor.backlog)
-
-
-def _wait(mailbox: Mailbox, cursor: Cursor, stop: threading.Event) -> None:
-    try:
-        mailbox.wait(cursor, stop, timeout_s=SENT_POLL_S)
-    except Renumbered:
-        return  # The next reading recovers.

@@ -40,10 +40,9 @@ class Answering:
         self._sign_of_life_ms = sign_of_life_ms
         runtime = office.host.runtime
         runtime.react(InputAdmitted, self._admitted)
-        if office.settings.smtp:
-            runtime.react(WaitEnded, self._time_passed)
-            runtime.react(RunFinished, self._finished)
-            runtime.react(GateBlocked, self._refused)
+        runtime.react(WaitEnded, self._time_passed)
+        runtime.react(RunFinished, self._finished)
+        runtime.react(GateBlocked, self._refused)
 
     def _admitted(self, tx: Transaction, admitted: Record[InputAdmitted]) -> None:
         session = tx.session(admitted.stream)
@@ -130,6 +129,8 @@ class Answering:
         if self._office.settings.smtp:
             arguments = {"mail": mail.position, "purpose": purpose, "text": text, **more}
             request_delivery(tx, WRITE_BACK, arguments, sources=(mail.position, *sources))
+        elif purpose != "progress":
+            _raise_instead(tx, mail, "no mail can be sent", text, sources)
 
     async def write_back(
         self,
@@ -151,9 +152,7 @@ class Answering:
 
         def give_up(tx: Transaction, why: str) -> Exception:
             if purpose != "progress":
-                subject = f"Your mail {record.event.subject[:100]!r}"
-                late = f"This could not be sent in its thread: {why}.\n\n{text}"
-                tell_owner(tx, record.stream, "unsent answer", subject, late, sources=(job.position,))
+                _raise_instead(tx, record, why, text, (job.position,))
             return ToolError(why)
 
         if now - job.at >= self._office.settings.stale_after_hours * 3_600_000:
@@ -179,3 +178,10 @@ class Answering:
             )
 
         return Atomically(result)
+
+
+def _raise_instead(tx: Transaction, mail: Record[Any], why: str, text: str, sources: tuple[int, ...]) -> None:
+    """A notice has more patience than a reply, and other channels."""
+    subject = f"Your mail {mail.event.subject[:100]!r}"
+    text = f"This could not be sent in its thread: {why}.\n\n{text}"
+    tell_owner(tx, mail.stream, "unsent answer", subject, text, sources=(mail.position, *sources))

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from wakelog.adapters.mail.composing import Draft
 from wakelog.adapters.mail.headers import fold_address
 from wakelog.adapters.mail.office import Office
-from wakelog.adapters.mail.outbox import Fate, retry_after_s
+from wakelog.adapters.mail.outbox import MAX_RETRY_S, Fate, retry_after_s
 from wakelog.adapters.owner.chat import Chat
 from wakelog.adapters.owner.outbox import mail_owner, request_delivery, sender_of
 from wakelog.adapters.owner.replies import how_to_reply, is_moot
@@ -24,7 +24,7 @@ from wakelog.kernel.events.tools import ToolFinished, ToolUnknown
 from wakelog.kernel.folds import Fold
 from wakelog.kernel.tools import Atomically, OutcomeUnknown, ToolContext, ToolError, TryAgain
 from wakelog.kernel.transaction import Transaction
-from wakelog.kernel.waits import open_wait
+from wakelog.kernel.waits import RETRY, expire, open_wait
 
 DELIVER = "deliver_notices"
 HOUR_MS = 3_600_000
@@ -84,7 +84,16 @@ class Notices:
             self._dispatch(tx, [notice.position])
         else:
             tx.append(OWNER, NoticeHeld(notice=notice.position))
+            self._take_up(tx)
             self._next(tx)
+
+    def _take_up(self, tx: Transaction) -> None:
+        """A one-off command resumes nothing by itself, and must not queue behind an earlier one's retry."""
+        if last := tx.get(DISPATCHES, ""):
+            tx.woken[last.outbox] = None
+            for wait in (open_wait(tx, last.outbox, RETRY + last.job), open_wait(tx, OWNER, _PAUSE)):
+                if wait and (wait.deadline or 0) <= tx.now:
+                    expire(tx, wait)
 
     def _job_ended(self, tx: Transaction, record: Record[Any]) -> None:
         if record.event.tool == DELIVER:
@@ -145,8 +154,11 @@ class Notices:
                 return "Delivered."
             problem = "; ".join(fate.problem for fate in fates.values() if fate.problem)
             logger.warning("The owner could not be told %r: %s", subject, problem)
-            if now - since < GIVE_UP_MS and any(fate.temporary or fate.any_mail for fate in fates.values()):
-                return TryAgain(problem, retry_after_s(context.attempt if _passing(fates) else 99))
+            if now - since < GIVE_UP_MS:
+                if any(fate.temporary for fate in fates.values()):
+                    return TryAgain(problem, retry_after_s(context.attempt))
+                if any(fate.any_mail for fate in fates.values()):
+                    return TryAgain(problem, MAX_RETRY_S)  # Somebody has to mend the config first.
             return ToolError(problem)
 
         return Atomically(conclude)
@@ -163,11 +175,6 @@ class Notices:
         return await mail_owner(
             office, context, draft, purpose="notice", notices=positions, sources=positions
         )
-
-
-def _passing(fates: dict[str, Fate]) -> bool:
-    """A refused log-in is tried again too, but slowly."""
-    return any(fate.temporary for fate in fates.values())
 
 
 def _render(records: list[Record[NoticeRaised]], now: int) -> tuple[str, str]:

@@ -248,3 +248,13 @@ async def test_a_reply_to_a_plain_notice_is_a_task_that_knows_the_notice(open_ke
         await feed(kernel, from_owner("I am away.", answers=post.sent()[0], Auto_Submitted="auto-replied"))
         await feed(kernel, from_owner("Order more.", answers=post.sent()[0]))
     assert "About low stock." in text_of(model.requests[0]) and post.texts()[1:] == ["Ordered."]
+
+
+async def test_a_later_command_takes_up_the_notice_that_an_earlier_one_left(open_kernel, post, clock):
+    post.server.faults["mail"] = "451 later"
+    for subject in ("one", "two"):
+        async with open_kernel(config=post.config(), clock=clock, mode="run") as kernel:
+            await tell(kernel, subject)
+        post.server.faults.clear()
+        clock.advance(minutes=1)
+    assert [mail["Subject"] for mail in post.sent()] == ["one", "two"]

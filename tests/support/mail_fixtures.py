@@ -25,6 +25,7 @@ import pytest
 import trustme
 from aiosmtpd.controller import Controller
 from aiosmtpd.smtp import SMTP, AuthResult
+from imapclient import IMAPClient
 
 from wakelog.adapters.operations.base import Upload
 
@@ -228,7 +229,7 @@ class DovecotMailbox:
     sent_folder = "Elküldött"
 
     def __init__(self, root, port, tls_port, ca_file, user):
-        self.user, self.ca_file, self._root, self._port = user, ca_file, root, port
+        self.user, self.ca_file, self._root, self.port = user, ca_file, root, port
         self.url, self.starttls_url = (
             f"imaps://{user}@127.0.0.1:{tls_port}",
             f"imap://{user}@127.0.0.1:{port}",
@@ -251,7 +252,7 @@ class DovecotMailbox:
 
     def client(self):
         """The owner's own mail program, logged in."""
-        client = imaplib.IMAP4("127.0.0.1", self._port)
+        client = imaplib.IMAP4("127.0.0.1", self.port)
         client.login(self.user, PASSWORD)
         return client
 
@@ -268,6 +269,14 @@ class DovecotMailbox:
         with self.client() as client:
             client.select(readonly=True)
             return [set(imaplib.ParseFlags(line)) - {b"\\Recent"} for line in client.fetch("1:*", "FLAGS")[1]]
+
+    def filed(self, to):
+        """The mails to this address in the Sent folder."""
+        with IMAPClient("127.0.0.1", self.port, ssl=False) as client:
+            client.login(self.user, PASSWORD)
+            client.select_folder(self.sent_folder, readonly=True)
+            items = client.fetch(client.search(["TO", to]), ["RFC822"]).values()
+            return [parsed(item[b"RFC822"]) for item in items]
 
     def disconnect(self):
         """End this user's connections from the server's side."""
