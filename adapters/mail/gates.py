@@ -20,7 +20,7 @@ from wakelog.adapters.mail.folds import (
     tokens,
 )
 from wakelog.adapters.mail.headers import is_machine
-from wakelog.adapters.mail.office import REPLY, SEND, Office
+from wakelog.adapters.mail.office import Office
 from wakelog.adapters.mail.proposals import Proposal, owner_tally, recipient_tally, thread_tally
 from wakelog.adapters.mail.rules import PASSING_WORK, TextRules, normalise
 from wakelog.kernel.events.base import Json, moment
@@ -66,11 +66,8 @@ class MailGates:
 
     @cached_property
     def rules(self) -> TextRules:
-        host = self._office.host
-        # A kernel that only reads has loaded no agent, but knows which tools they list.
-        listed = (entry for agent in host.agents.values() for entry in agent.tools if isinstance(entry, str))
-        tools = [name for agent in host.runtime.agents.values() for name in agent.tools]
-        return self.text_rules([REPLY, SEND, *tools, *(e.partition(":")[2] for e in listed)])
+        agents = self._office.host.runtime.agents
+        return self.text_rules([name for agent in agents.values() for name in agent.tools])
 
     def text_rules(self, tools: list[str]) -> TextRules:
         host = self._office.host

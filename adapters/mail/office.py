@@ -88,7 +88,7 @@ def _pattern(entry: str) -> str:
 def _woken_since(tx: Transaction, session: str, since: int) -> bool:
     """A late result, a child's answer or the owner's has reached the session."""
     for record in tx.history(session, after=since):
-        if type(record.event) is NoteAdded and record.event.wakes and record.event.topic != "rollback":
+        if type(record.event) is NoteAdded and record.event.wakes:
             # That a mail of ours went out late is no news to those who got it.
             about = tx.record(record.cause).event if record.cause else None
             if getattr(about, "tool", "") not in (REPLY, SEND):

@@ -21,7 +21,7 @@ class DraftVerdict:
 
 
 class Mail(Operations):
-    @operation("POST /v1/mail/check", "mail check", "read")
+    @operation("POST /v1/mail/check", "mail check", "write")
     async def check(self, file: Upload) -> DraftVerdict:
         """Try a draft against the gates, as if the owner had asked for it. Nothing is sent.
 

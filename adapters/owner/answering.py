@@ -6,7 +6,7 @@ acknowledgement, and an agent that has replied gets no second answer sent after 
 
 from typing import Any, Literal
 
-from wakelog.adapters.mail.folds import MESSAGES, SENDS
+from wakelog.adapters.mail.folds import MESSAGES, SENDS, original_of
 from wakelog.adapters.mail.office import Office
 from wakelog.adapters.mail.outbox import retry_after_s
 from wakelog.adapters.mail.proposals import owner_tally, reply_to_sender
@@ -50,7 +50,8 @@ class Answering:
         if record is None or type(mail := record.event) is not MailReceived or not mail.owner:
             return
         if not mail.wakes:
-            self._decide(tx, record)
+            if original_of(tx, record) is record:
+                self._decide(tx, record)
         elif self._office.settings.smtp:
             after_ms = ACKNOWLEDGE_AFTER_MS if self._acknowledge else self._sign_of_life_ms
             signs = 0 if self._acknowledge else 1
@@ -115,7 +116,8 @@ class Answering:
     def _last_reply(self, tx: Transaction, mail: Record[Any]) -> int:
         """The position of the agent's own last reply to this mail, or 0."""
         sends = tx.get(SENDS, owner_tally(mail.stream)) or ()
-        return max((send.position for send in sends if send.seen >= mail.position), default=0)
+        asked = original_of(tx, mail).position
+        return max((s.position for s in sends if s.seen >= asked and s.position > mail.position), default=0)
 
     def _write_back(
         self,

@@ -23,7 +23,7 @@ REPLIES = 500
 BATCH = 1000
 BODY = (
     "Hello,\n\nThank you for your message. Your order 4182 left our warehouse this morning and should arrive "
-    "on Thursday between 9:00 and 17:00. You can follow the parcel at https://example.com/track?parcel=4182.\n\n"
+    "on Thursday between 9:00 and 17:00. Follow the parcel at https://example.com/track?parcel=4182.\n\n"
     "The invoice was issued to the address that you gave us. If anything on it needs to change, reply to this "
     "mail and I will send a corrected one the same day.\n\nKind regards,\nCustomer service"
 )
@@ -48,7 +48,11 @@ async def measure(folder: Path, scale: float = 1.0) -> dict[str, float]:
 
 async def _times_s(folder: Path, port: int, sent_before: int, replies: int) -> list[float]:
     def script(request: ModelRequest) -> Reply | str:
-        return "done" if request.messages[-1]["role"] == "tool" else call(REPLY, body=BODY, reason="thread_reply")
+        return (
+            "done"
+            if request.messages[-1]["role"] == "tool"
+            else call(REPLY, body=BODY, reason="thread_reply")
+        )
 
     mail = {"from": "Lead <lead@example.com>", "smtp": f"smtp://127.0.0.1:{port}", "max_per_day": 10**9}
     config = {"owner": {"email": "owner@example.com", "name": "Example Owner"}, "mail": mail}

@@ -17,7 +17,10 @@ def test_init_writes_a_valid_mail_table_for_each_provider(name, tmp_path, monkey
     assert CliRunner().invoke(init, given).exit_code == 0
     config = tomllib.loads((tmp_path / "wakelog.toml").read_text())
     settings = MailSettings.model_validate(config["mail"])
-    assert (settings.imap_user, settings.receiving_server) == ("desk@example.com", PROVIDERS[name].authserv_id)
+    assert (settings.imap_user, settings.receiving_server) == (
+        "desk@example.com",
+        PROVIDERS[name].authserv_id,
+    )
     assert config["owner"]["email"] == "me@example.org" and "mail" in config["agents"]["lead"]["tools"]
 
 

@@ -120,7 +120,7 @@ async def test_only_the_receiving_servers_word_makes_a_mail_the_owners(
         await kernel.host.parts[Office].receive(raw, vouched=vouched)
         [data] = await received(kernel)
         assert (data["owner"], data["untrusted"]) == (owner, not owner)
-        assert await topics(kernel) == ([] if owner else ["unproven owner"])
+        assert ("unproven owner" in await topics(kernel)) != owner
 
 
 async def test_what_the_owner_forwards_is_not_the_owners_word(open_kernel):

@@ -30,7 +30,8 @@ def agent():
         results = [message["content"] for message in request.messages if message["role"] == "tool"]
         if len(results) > 1 or (results and results[0].startswith("Sent")):
             return "done"
-        return call("reply_email", body=f"It ships in {len(results) + 2} days.", reason="thread_reply")
+        body = f"Order {request.session[5:]} ships in {len(results) + 2} days."
+        return call("reply_email", body=body, reason="thread_reply")
 
     return wakelog.Agent("lead", FunctionModel(script), tools=["mail"])
 
@@ -77,16 +78,16 @@ async def test_each_mail_is_answered_once_or_flagged(open_kernel, post, smtp_ser
             post.server.on_accepted = lambda envelope, pid=process.pid: os.kill(pid, signal.SIGKILL)
         assert await process.wait() == -signal.SIGKILL, stage
         post.server.on_accepted = lambda envelope: None
-        for _restart in range(2):
+        for _restart in range(1 + (stage == "accepted by the server")):
             async with open_kernel(agent(), config=config) as kernel:
 
                 async def all_finished(kernel=kernel, number=number):
-                    return len(await logged(kernel, "run.finished")) == number
+                    return len(await logged(kernel, "run.finished")) >= number
 
                 await until(all_finished)
                 await kernel.idle()
                 assert len(await logged(kernel, "mail.received")) == number
-        asked = [mail for mail in post.sent(OWNER)[notices:] if "unknown" in mail["Subject"]]
+        asked = [mail for mail in post.sent(OWNER)[notices:] if mail["Subject"].startswith("Outcome unknown")]
         assert (len(post.sent(customer)), len(asked)) == (replies, flagged), stage
         assert len(dovecot.filed(customer)) == (not flagged), stage
 

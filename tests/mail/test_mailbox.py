@@ -9,7 +9,7 @@ from urllib.parse import parse_qs
 import pytest
 from imapclient import IMAPClient
 
-from tests.support.mail_fixtures import AGENT, CUSTOMER, OWNER, PASSWORD, from_owner, letter, parsed
+from tests.support.mail_fixtures import AGENT, CUSTOMER, OWNER, PASSWORD, from_owner, letter
 from tests.support.scripts import lead, logged, playing, tool_results, until
 from wakelog.adapters.mail import checks, imap, watching
 from wakelog.adapters.mail.office import Office
@@ -68,7 +68,7 @@ async def test_only_new_mail_is_answered_over_downtime_and_a_renumbering(open_ke
 async def test_what_the_owner_answered_by_hand_is_seen_and_not_answered_again(
     open_kernel, config, dovecot, post
 ):
-    async with open_kernel(replying(), config=config) as kernel:
+    async with open_kernel(replying(), config=config):
         pass
     answered, forwarded = letter("First."), letter("Second.", sender="other@example.org")
     dovecot.deliver(answered)

@@ -218,10 +218,10 @@ async def test_racing_sessions_send_one_subject_once_in_two_days(open_kernel, po
         await kernel.run("lead", "They have written since.")
         clock.advance(hours=47)
         await kernel.run("lead", "Too soon.")
-        assert len(post.sent()) == 2
+        assert len(post.sent(CUSTOMER)) == 2
         clock.advance(hours=1)
         await kernel.run("lead", "Two days on.")
-    assert len(post.sent()) == 3
+    assert len(post.sent(CUSTOMER)) == 3
 
 
 async def test_two_mails_with_one_subject_both_get_their_answer(open_kernel, post):
@@ -403,3 +403,28 @@ async def test_a_draft_can_be_tried_without_sending(open_kernel, post, draft, fa
     async with open_kernel(lead(playing(), "mail"), config=post.config()) as kernel:
         verdict = await kernel.mail.check(Upload("draft", draft.encode()))
     assert (list(verdict.failed), verdict.ok, post.sent()) == (failed, not failed, [])
+
+
+@pytest.mark.parametrize("refeed", [False, True])
+async def test_a_rollback_does_not_make_an_answered_mail_unanswered(open_kernel, post, refeed):
+    bodies = iter([FINE, "Worded another way."])
+    async with open_kernel(
+        lead(each_time(lambda: reply(next(bodies))), "mail"), config=post.config()
+    ) as kernel:
+        await kernel.snapshot("before")
+        session = (await feed(kernel, letter())).session
+        await kernel.rollback("before", refeed=refeed)
+        await (kernel.idle() if refeed else kernel.run("lead", "Reply to them.", session=session))
+        assert await refusals(kernel) == [["last-word"]]
+    assert post.texts(CUSTOMER) == [FINE]
+
+
+async def test_erasing_a_customer_takes_their_mail_and_our_reply(open_kernel, post):
+    async with open_kernel(
+        lead(playing(reply("Quokka parcel sent.")), "mail"), config=post.config()
+    ) as kernel:
+        await feed(kernel, letter("Where is my wombat parcel?"))
+        await kernel.erase(correspondent=CUSTOMER)
+        events = await logged(kernel)
+        blobs = [kernel.host.log.blob(ref) or b"" for event in events for ref in event.data.get("blobs", ())]
+        assert not any(word in f"{events}{blobs}" for word in ("wombat", "Quokka", CUSTOMER))
