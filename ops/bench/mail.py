@@ -24,8 +24,8 @@ BATCH = 1000
 BODY = (
     "Hello,\n\nThank you for your message. Your order 4182 left our warehouse this morning and should arrive "
     "on Thursday between 9:00 and 17:00. Follow the parcel at https://example.com/track?parcel=4182.\n\n"
-    "The invoice was issued to the address that you gave us. If anything on it needs to change, reply to this "
-    "mail and I will send a corrected one the same day.\n\nKind regards,\nCustomer service"
+    "The invoice was issued to the address that you gave us. If anything on it needs to change, reply to "
+    "this mail and I will send a corrected one the same day.\n\nKind regards,\nCustomer service"
 )
 
 

@@ -98,7 +98,7 @@ async def test_a_server_without_idle_is_polled(open_kernel, config, dovecot, pos
         IMAPClient, "has_capability", lambda client, name: name != "IDLE" and has(client, name)
     )
     monkeypatch.setattr(imap, "_idle", lambda *arguments: pytest.fail("IDLE was used"))
-    async with open_kernel(lead(playing("Quiet.")), config=config) as kernel:
+    async with open_kernel(lead(playing("Quiet.")), config=config):
         dovecot.deliver(from_owner())
         await until(lambda: "Quiet." in post.texts(OWNER))
 
