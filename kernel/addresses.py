@@ -6,7 +6,7 @@ from typing import Any
 
 from wakelog.kernel.events.sessions import Input
 
-_URL_PARAMETER = re.compile(r"(?:^|_)(?:url|uri|link|host|hostname|domain|endpoint)s?$", re.IGNORECASE)
+_URL_PARAMETERS = {"url", "urls", "uri", "link", "links", "host", "hosts", "hostname", "domain", "endpoint"}
 _BARE_URL = re.compile(r"(?://)?(?:[\w-]++\.)++(?:[^\W\d_]{2,}+|\d++)(?::\d++)?[/?]")
 _WORD = re.compile(r"""[^\s<>()\[\],;"“”„`*]+""")
 _LIKE_AN_ADDRESS = re.compile(r"[@/#+.\d]")
@@ -27,7 +27,7 @@ _QUOTED = re.compile(
 def urls_in(value: Any, parameter: str = "") -> Iterator[str]:
     """The URLs in a call's arguments, at any depth."""
     if isinstance(value, str):
-        if value and _URL_PARAMETER.search(parameter):
+        if value and parameter.rpartition("_")[2].lower() in _URL_PARAMETERS:
             yield value
         elif "/" in value or "?" in value:
             yield from (word for word in value.split() if "://" in word or _BARE_URL.match(word))

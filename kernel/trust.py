@@ -4,11 +4,17 @@ The rule of two: an external call from a session that holds both untrusted and p
 person, unless it reaches only the owner and those whom the owner named in the request.
 """
 
+from weakref import WeakKeyDictionary
+
 from wakelog.kernel.addresses import canonical, named_by_owner, urls_in
 from wakelog.kernel.events.children import TaskReceived
 from wakelog.kernel.events.sessions import Input
 from wakelog.kernel.events.timers import TimerFired
 from wakelog.kernel.gates import Check, Gate, Judgement, ask
+from wakelog.kernel.session import Session
+
+_NAMED: WeakKeyDictionary[Session, tuple[int, set[str]]] = WeakKeyDictionary()
+"""So that a request is read once, not for each call. It goes with its session."""
 
 
 def is_external(check: Check) -> bool:
@@ -44,6 +50,16 @@ def _named_in(check: Check, request: Input) -> set[str]:
     return set() if isinstance(request, TaskReceived) else named_by_owner(request)
 
 
+def _named(check: Check) -> set[str]:
+    """Whom the owner named in the requests being worked on. Nobody, once an outsider asks too."""
+    session = check.session
+    latest = session.requests[-1].position if session.requests else 0
+    if (known := _NAMED.get(session)) is None or known[0] != latest:
+        requests = session.requests if check.asker.owner else []
+        known = _NAMED[session] = latest, {name for each in requests for name in _named_in(check, each.event)}
+    return known[1]
+
+
 def _rule_of_two(check: Check) -> Judgement:
     session, tool = check.session, check.tool
     if not (session.untrusted and session.sensitive and tool and is_external(check)):
@@ -54,11 +70,7 @@ def _rule_of_two(check: Check) -> Judgement:
             f"{danger} out. If {tool.name} cannot reach an outsider, declare it with external=False. "
             "If it writes to an address, declare recipients=..., and the owner can name that address."
         )
-    strangers = recipients - check.runtime.pipeline.owner_addresses
-    if check.asker.owner:
-        for request in session.requests:
-            strangers -= _named_in(check, request.event)
-    if not strangers:
+    if not (strangers := recipients - check.runtime.pipeline.owner_addresses - _named(check)):
         return None
     relax = "a standing approval" if tool.external else "external=False, or a standing approval,"
     return ask(

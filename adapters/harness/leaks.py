@@ -6,6 +6,8 @@ a check takes linear time.
 
 import re
 from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple
 
 from wakelog.adapters.harness.settings import GateSettings
 from wakelog.kernel.gates import Check, Gate, Judgement, ask, refuse
@@ -43,30 +45,47 @@ def _is_iban(found: str) -> bool:
     return int("".join(str(int(each, 36)) for each in bare[4:] + bare[:4])) % 97 == 1
 
 
-_PERSONAL: dict[str, tuple[str, str, Callable[[str], bool]]] = {
-    "card": ("a card number", r"[3-6](?<![\w.-].)(?:[ -]?\d){14,15}(?!\w|[.-]\d)", _is_card),
-    "iban": ("an IBAN", r"\b[A-Z]{2}\d\d(?: ?[A-Z\d]{4}){2,7}(?: ?[A-Z\d]{1,3})?\b", _is_iban),
-    "ssn": ("a social security number", r"(?<![\w-])\d{3}-\d\d-\d{4}(?![\w-])", bool),
-    "email": ("a mail address", r"(?<![\w.+-])[\w.+-]{1,64}+@(?:[\w-]{1,63}+\.){1,8}[A-Za-z]{2,24}", bool),
-    "phone": (
+class Kind(NamedTuple):
+    name: str
+    digits: int
+    """The fewest that it has in a row, apart from separators. Counting is far quicker than matching."""
+    pattern: re.Pattern[str]
+    is_valid: Callable[[str], bool] = bool
+
+
+_compiled = partial(re.compile, flags=re.ASCII)
+_DIGITS_TO_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
+_PERSONAL = {
+    "card": Kind(
+        "a card number", 15, _compiled(r"[3-6](?<![\w.-].)(?:[ -]?\d){14,15}(?!\w|[.-]\d)"), _is_card
+    ),
+    "iban": Kind(
+        "an IBAN", 2, _compiled(r"\b[A-Z]{2}\d\d(?: ?[A-Z\d]{4}){2,7}(?: ?[A-Z\d]{1,3})?\b"), _is_iban
+    ),
+    "ssn": Kind("a social security number", 9, _compiled(r"(?<![\w-])\d{3}-\d\d-\d{4}(?![\w-])")),
+    "email": Kind(
+        "a mail address", 0, _compiled(r"(?<![\w.+-])[\w.+-]{1,64}+@(?:[\w-]{1,63}+\.){1,8}[A-Za-z]{2,24}")
+    ),
+    "phone": Kind(
         "a phone number",
-        r"(?<![\w+])(?:\+\d(?:[ ()/-]{0,2}\d){7,14}|\(?\d{3}\)?[ -]\d{3}-\d{4})",
-        bool,
+        8,
+        _compiled(r"(?<![\w+])(?:\+\d(?:[ ()/-]{0,2}\d){7,14}|\(?\d{3}\)?[ -]\d{3}-\d{4})"),
     ),
 }
 
 
 class Leaks:
     def __init__(self, settings: GateSettings) -> None:
-        kinds = (_PERSONAL[kind] for kind in settings.personal_data)
-        self._personal = [(name, re.compile(pattern, re.ASCII), valid) for name, pattern, valid in kinds]
+        self._personal = [_PERSONAL[kind] for kind in settings.personal_data]
         self._guards_owner = settings.guard_answers_to_owner
         self.gates = Gate("leak", self._in_call), Gate("leak", self._in_answer, "answer")
 
     def _in_call(self, check: Check) -> Judgement:
         if not is_external(check):
             return None
-        text = check.tx.storable.dumps(check.given).decode().replace("\\n", " ").replace("\\t", " ")
+        text = check.tx.storable.dumps(check.given).decode()
+        if "\\" in text:
+            text = text.replace("\\n", " ").replace("\\t", " ")
         # The secret itself was taken out when the call was logged, so the call would not work as meant.
         if REDACTED in text and not check.is_job and not reaches_only_the_owner(check):
             return refuse(
@@ -103,7 +122,9 @@ class Leaks:
             if prefix in text:
                 yield from (("a secret key", key) for key in _KEY.findall(text))
                 break
-        for name, pattern, valid in self._personal:
-            for found in pattern.findall(text):
-                if valid(found):
-                    yield name, found
+        zeroed = text.encode().translate(_DIGITS_TO_ZEROS, b" ()/-")
+        for kind in self._personal:
+            if b"0" * kind.digits in zeroed:
+                yield from (
+                    (kind.name, found) for found in kind.pattern.findall(text) if kind.is_valid(found)
+                )
