@@ -25,7 +25,7 @@ DAY_MS = 86_400_000
 OVERALL = "overall"
 EACH_SESSION = "session"
 STOPPED = "budget"
-"""The key of a stopped step's wait."""
+"""The key of a stopped step's wait, and the start of a stopped gate's."""
 BUSY = RETRY + "budget"
 BUSY_WAIT_MS = 30_000
 _WINDOWS = {"day": "today", "month": "this month", "total": "in all"}

@@ -2,7 +2,7 @@
 
 from wakelog.adapters.harness.settings import Allowance, BudgetSettings
 from wakelog.adapters.host import Finding, Host
-from wakelog.kernel.budget import EACH_SESSION, OVERALL, STOPPED, Budget, spend_in, usd
+from wakelog.kernel.budget import BUSY, EACH_SESSION, OVERALL, STOPPED, Budget, accounts_of, spend_in, usd
 from wakelog.kernel.events.base import Record, WaitEnded, moment
 from wakelog.kernel.events.budget import BudgetStopped, BudgetWarned, Level, Period
 from wakelog.kernel.events.models import ModelOutcome
@@ -10,7 +10,7 @@ from wakelog.kernel.events.sessions import RunJoined
 from wakelog.kernel.folds import Fold
 from wakelog.kernel.intake import tell_owner
 from wakelog.kernel.transaction import Transaction
-from wakelog.kernel.waits import WAITS
+from wakelog.kernel.waits import WAITS, end_waits
 
 STREAM = "$budget"
 _PERIODS: dict[str, Period] = {"daily_usd": "day", "monthly_usd": "month", "total_usd": "total"}
@@ -64,8 +64,10 @@ def _limits(allowance: Allowance | None) -> dict[Period, int]:
 
 def _resume_stopped(tx: Transaction, budget: Budget, everything: bool) -> None:
     """Models and prices may have changed too, but only a server is sure to move what it wakes."""
-    for _, wait in list(tx.items(WAITS, f"{STOPPED}\n")):
+    for _, wait in list(tx.items(WAITS, STOPPED)):
         event = tx.record(wait.position).event
+        if not isinstance(event, BudgetStopped):
+            continue
         stops = {
             balance.share(percent)
             for balance in budget.balances(tx, [event.account])
@@ -73,7 +75,9 @@ def _resume_stopped(tx: Transaction, budget: Budget, everything: bool) -> None:
             if balance[:2] == (event.account, event.period)
         }
         if everything or event.stop_micros not in stops:
-            tx.append(wait.stream, WaitEnded(key=STOPPED, why="the budget may have changed"))
+            tx.append(wait.stream, WaitEnded(key=wait.key, why="the budget may have changed"))
+    if everything:
+        end_waits(tx, BUSY, "the reservations died with their process")
 
 
 def _finding(budget: Budget) -> Finding:
@@ -109,6 +113,9 @@ class _Watch:
 
     def stopped(self, tx: Transaction, record: Record[BudgetStopped]) -> None:
         event = record.event
+        # Money that was handed to this step is free for the next in line.
+        for balance in self._budget.balances(tx, accounts_of(tx, tx.session(record.stream))):
+            self._budget.hand_on(tx, balance)
         account = EACH_SESSION if event.account.startswith("session:") else event.account
         level: Level = "timers stopped" if event.timers_only else "stopped"
         # A session's total has no window, so the owner hears of such stops once a day.
@@ -126,10 +133,10 @@ class _Watch:
     def joined(self, tx: Transaction, record: Record[RunJoined]) -> None:
         """A person who joins a timer's stopped run is not held to the timers' stop."""
         session = tx.session(record.stream)
-        wait = session.waits.get(STOPPED)
-        held = wait and isinstance(wait.event, BudgetStopped) and wait.event.timers_only
-        if held and self._budget.stop_percent_for(tx, session) == self._budget.stop_percent:
-            tx.append(session.name, WaitEnded(key=STOPPED, why="a person asked"))
+        if self._budget.stop_percent_for(tx, session) == self._budget.stop_percent:
+            for key, wait in list(session.waits.items()):
+                if isinstance(wait.event, BudgetStopped) and wait.event.timers_only:
+                    tx.append(session.name, WaitEnded(key=key, why="a person asked"))
 
     def _is_news(
         self,
