@@ -84,7 +84,13 @@ class Deciding(Operations):
             if arguments is not None:
                 # A slip in the edit undoes this transaction, so the request stays open.
                 request, session = tx.record(id).event, tx.session(granted.stream)
-                self.host.runtime.tools.find(session, request.id, request.tool).parse(arguments)
+                tool = self.host.runtime.tools.find(session, request.id, request.tool)
+                try:
+                    tool.parse(arguments)
+                except BadInput as error:
+                    raise BadInput(
+                        f"{error}. Give all of the arguments; approval {id} is still open."
+                    ) from None
             return view_of(granted)
 
         return await self.host.runtime.transact(allow)

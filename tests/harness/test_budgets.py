@@ -8,7 +8,7 @@ import wakelog
 from tests.support.scripts import lead, logged, playing
 from wakelog.kernel.events.sessions import MessageReceived
 from wakelog.kernel.intake import open_session
-from wakelog.testing import FakeClock, FunctionModel, call
+from wakelog.testing import FakeClock, FunctionModel, call, calls
 
 
 @wakelog.tool(effect="read")
@@ -148,19 +148,24 @@ async def test_a_burst_that_waits_for_reservations_neither_polls_nor_stalls(open
         assert len(await logged(kernel, "wait.started")) <= 100
 
 
-async def test_a_review_is_reserved_like_any_step(open_kernel):
-    def act() -> str:
-        raise AssertionError("unreviewed")
+async def test_screening_and_reviews_wait_for_budget_instead_of_refusing(open_kernel, clock):
+    def act(n: int) -> str:
+        return "acted"
 
-    reviewer = playing("ALLOW", usd_per_call=2)
-    config = {"budget": {"daily_usd": 1}, "gates": {"reviewer": "second"}}
-    async with open_kernel(
-        lead(playing(call("act")), act), config=config, models={"second": reviewer}
-    ) as kernel:
-        await kernel.run("lead", "go")
-        [blocked] = await logged(kernel, "gate.blocked")
-    assert "could pass the stop" in blocked.data["reason"]
-    assert reviewer.requests == []
+    reviewer = FunctionModel(lambda request: "ALLOW", usd_per_call=1)
+    agent = lead(playing(calls(call("act", n=1), call("act", n=2))), act)
+    gates = {"reviewer": "second", "screen_for": ["moderation"]}
+    options = {"models": {"second": reviewer}, "clock": clock}
+    async with open_kernel(agent, config={"gates": gates, "budget": {"daily_usd": 0}}, **options) as kernel:
+        assert (await kernel.run("lead", "go")).status == "waiting"
+    async with open_kernel(agent, config={"gates": gates, "budget": {"daily_usd": 1}}, **options) as kernel:
+        done = []
+        for _ in range(3):
+            await kernel.idle(patience_s=0)
+            done.append(len(await logged(kernel, "tool.finished")))
+            clock.advance(days=1)
+        assert done == [0, 1, 2]
+        assert not await logged(kernel, "gate.blocked")
 
 
 async def test_spend_sums_by_each_grouping_and_as_of_a_position(open_kernel, clock):

@@ -78,6 +78,5 @@ def test_fifty_endless_sessions_with_kills_and_provider_errors_are_never_billed_
         failures = {
             event["data"]["fault"] for event in http.get("/v1/events?type=model.failed").json()["items"]
         }
-    print(provider.billed_micros, line, len(provider.requests))
     assert failures == {"transient", "interrupted"}
     assert STOP_MICROS / 3 < provider.billed_micros <= line["spent_micros"] <= STOP_MICROS
