@@ -1,4 +1,107 @@
-from wakelog.adapters.operations.base import Operations
+"""What is still open, and what the owner can do about it."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from functools import reduce
+from itertools import groupby
+from typing import Any, Literal, get_args
+
+from sqlalchemy import Connection, Select, select
+
+from wakelog.adapters.operations.base import Limit, Operations, Page, Position, operation, page_of
+from wakelog.adapters.pending.wording import Lookup, advice_for, title_of
+from wakelog.kernel.errors import BadInput, nearest
+from wakelog.kernel.events.base import Record, moment
+from wakelog.kernel.events.pending import Ending, Kind, PendingClosed, Progress, Route
+from wakelog.kernel.ports import END
+from wakelog.projections.pending import Item, evolved, items, steps_of
 
 
-class Pending(Operations): ...
+@dataclass(frozen=True)
+class PendingItem:
+    id: int
+    """For an approval, an unknown call or a question, the id that `approve`, `settle` or `answer` takes."""
+    kind: Kind
+    state: Progress | Ending
+    session: str
+    agent: str
+    waiter: Route
+    """Who waits."""
+    source: str
+    """From whom it is expected."""
+    title: str
+    advice: str
+    """What the owner can do. Empty once it is closed."""
+    opened: datetime
+    due: datetime | None
+    told: bool
+    """The owner has had a notice, or has seen it."""
+    closed: datetime | None
+    reason: str
+    """Why it was cancelled."""
+    child: str
+    """For a task or a debt, the session that does the work."""
+
+    @staticmethod
+    def of(records: list[Record[Any]], lookup: Lookup) -> "PendingItem":
+        events = [record.event for record in records]
+        item: Item = reduce(evolved, events[1:], evolved(None, events[0]))
+        last = records[-1]
+        ended = isinstance(last.event, PendingClosed)
+        return PendingItem(
+            item.id,
+            item.kind,
+            item.state,
+            item.session,
+            item.agent,
+            item.waiter,
+            item.source,
+            title_of(item, lookup),
+            "" if ended else advice_for(item, lookup),
+            moment(records[0].at),
+            moment(item.due) if item.due else None,
+            item.told,
+            moment(last.at) if ended else None,
+            last.event.reason if ended else "",
+            item.key if item.kind in ("task", "debt") else "",
+        )
+
+
+class Pending(Operations):
+    @operation("GET /v1/pending", "pending", "read")
+    async def pending(
+        self,
+        *,
+        status: Literal["open", "closed", "all"] = "open",
+        kind: str | None = None,
+        session: str | None = None,
+        agent: str | None = None,
+        at: Position | None = None,
+        after: Position = 0,
+        limit: Limit = 100,
+    ) -> Page[PendingItem]:
+        """List what somebody still waits for, oldest first. `status` is open, closed or all."""
+        for name, value, known in (
+            ("status", status, ("open", "closed", "all")),
+            ("kind", kind, get_args(Kind)),
+        ):
+            if value is not None and value.lower() not in known:
+                raise BadInput(f"There is no {name} {value!r}. {nearest(value, known)}")
+        upto, closed = END if at is None else at, items.c.closed
+        given = {"kind": kind and kind.lower(), "session": session, "agent": agent}
+        ids = select(items.c.id).filter_by(**{k: v for k, v in given.items() if v is not None})
+        ids = ids.where(items.c.id > after, items.c.opened <= upto).order_by(items.c.id).limit(limit + 1)
+        if status.lower() == "open":
+            ids = ids.where(closed.is_(None) if at is None else closed.is_(None) | (closed > at))
+        elif status.lower() == "closed":
+            ids = ids.where(closed <= upto)
+        return page_of(await self._pending_items(ids, upto), limit, lambda row: row.id)
+
+    async def _pending_items(self, ids: Select[Any], upto: int = END) -> list[PendingItem]:
+        lookup = self.host.log.get
+
+        def read(db: Connection) -> list[PendingItem]:
+            by_item = groupby(db.execute(steps_of(ids, upto)).all(), lambda step: step.id)
+            return [PendingItem.of([lookup(step.position) for step in own], lookup) for _, own in by_item]
+
+        return await self.host.views.query(read, needs="pending")

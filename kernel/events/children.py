@@ -15,6 +15,8 @@ class TaskReceived(Input):
     """The position of the asker's own input, however often the work was handed on since."""
     arguments: Content[Json | None] = None
     """For a workflow that was called as a tool."""
+    acceptance: Content[list[Json]] = []
+    """The criteria that the result is held to."""
 
 
 class ChildEvent(Event):
@@ -26,6 +28,9 @@ class ChildStarted(ChildEvent):
     agent: str
     call: str = ""
     """The call that waits for it, if one does."""
+    due: int | None = None
+    checks: int | None = None
+    """How many of its criteria are executable. None where no brief was written, as for a workflow."""
 
 
 class ChildCancelled(ChildEvent):
@@ -50,3 +55,9 @@ class ChildBlocked(Waiting):
     stands_for: int
     """The position of the request that the person has to answer."""
     reason: Content[str] = ""
+
+
+class NewsAwaited(Waiting):
+    """In a session's own stream: something will wake it. Until then, a child's answer is not its result."""
+
+    type = "news.awaited"

@@ -1,0 +1,70 @@
+"""How an item reads. Its text is taken from the log when asked for, so erasure needs no help from here."""
+
+from collections.abc import Callable
+from shlex import quote
+from typing import Any
+
+from wakelog.kernel.events.base import Record
+from wakelog.kernel.events.log import NoticeRaised
+from wakelog.kernel.fences import ERASED
+from wakelog.projections.pending import Item
+
+TITLE_CHARS = 160
+
+Lookup = Callable[[int], Record[Any]]
+
+
+def title_of(item: Item, lookup: Lookup) -> str:
+    """One line. It may be an outsider's or a model's words."""
+    record = lookup(item.about)
+    event = record.event
+    match item.kind:
+        case _ if record.erased:
+            text = ERASED
+        case "task" | "debt":
+            text = event.prompt
+        case "answer":
+            text = event.text or event.prompt
+        case "approval":
+            text = event.preview
+        case "unknown" | "tool":
+            text = f"A call to {item.source}"
+        case "mail":
+            text = f"{event.address}: {event.subject}"
+        case "reply":
+            text = event.about
+        case _:
+            text = event.subject if isinstance(event, NoticeRaised) else event.reason
+    line = " ".join(text[: 4 * TITLE_CHARS].split())
+    return line if len(line) <= TITLE_CHARS else f"{line[: TITLE_CHARS - 1]}…"
+
+
+def advice_for(item: Item, lookup: Lookup) -> str:
+    """What the owner can do about an open item."""
+    id, session = item.id, quote(item.session)
+    dismiss = f'wakelog dismiss {id} --reason "..."'
+    match item.kind:
+        case _ if item.answer or item.result:
+            return f"wakelog collect {id}"
+        case "approval":
+            return f"wakelog approve {id}, or wakelog deny {id}"
+        case "unknown":
+            return f"wakelog settle {id} --happened, or --no-happened"
+        case "failure":
+            return "wakelog workflows" if item.key else f"wakelog retry {session}, or {dismiss}"
+        case "budget":
+            return "Wait for the next period, or raise the budget and restart"
+        case "question" if isinstance(lookup(item.about).event, NoticeRaised):
+            return f'wakelog answer {id} "..."'
+        case "question":
+            return f'wakelog run --session {session} "..."'
+        case "mail":
+            return f"Answer it from the mailbox, or {dismiss}"
+        case "debt":
+            return f"Check the work, then wakelog confirm {id}"
+    return f"wakelog log {quote(item.key) if item.kind == 'task' else session}, or {dismiss}"
+
+
+def fact_line(item: Item) -> str:
+    """Without anybody's words, so it can be shown in any of the owner's sessions."""
+    return f"{item.id}: {item.kind} from {item.source}, {item.state}, for the {item.waiter}"
