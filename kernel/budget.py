@@ -19,7 +19,7 @@ from wakelog.kernel.folds import Fold
 from wakelog.kernel.models import Model
 from wakelog.kernel.session import Session
 from wakelog.kernel.transaction import Transaction
-from wakelog.kernel.waits import RETRY, open_wait
+from wakelog.kernel.waits import RETRY
 
 DAY_MS = 86_400_000
 OVERALL = "overall"
@@ -169,9 +169,10 @@ class Budget:
             if room - promised < needed <= room:
                 return
             del queue[session]
-            if open_wait(tx, session, BUSY):
+            state = tx.find_session(session)
+            for key in [key for key in state.waits if key.startswith(BUSY)] if state else ():
                 promised += needed if needed <= room else 0
-                tx.append(session, WaitEnded(key=BUSY, why="money was released"))
+                tx.append(session, WaitEnded(key=key, why="money was released"))
         self._busy.pop(balance[:2], None)
 
     def _stopped(

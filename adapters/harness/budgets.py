@@ -10,7 +10,7 @@ from wakelog.kernel.events.sessions import RunJoined
 from wakelog.kernel.folds import Fold
 from wakelog.kernel.intake import tell_owner
 from wakelog.kernel.transaction import Transaction
-from wakelog.kernel.waits import WAITS, end_waits
+from wakelog.kernel.waits import WAITS
 
 STREAM = "$budget"
 _PERIODS: dict[str, Period] = {"daily_usd": "day", "monthly_usd": "month", "total_usd": "total"}
@@ -76,8 +76,8 @@ def _resume_stopped(tx: Transaction, budget: Budget, everything: bool) -> None:
         }
         if everything or event.stop_micros not in stops:
             tx.append(wait.stream, WaitEnded(key=wait.key, why="the budget may have changed"))
-    if everything:
-        end_waits(tx, BUSY, "the reservations died with their process")
+    for _, wait in list(tx.items(WAITS, BUSY)) if everything else ():
+        tx.append(wait.stream, WaitEnded(key=wait.key, why="the reservations died with their process"))
 
 
 def _finding(budget: Budget) -> Finding:

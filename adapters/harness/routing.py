@@ -101,8 +101,10 @@ class Router:
         settings = self._settings
         names = [route.model for route in settings.routes.values()] + [self._cheaper, settings.judge]
         names += [name for first, chain in settings.fallbacks.items() for name in (first, *chain)]
-        own = {each.model.name for each in self._host.agents.values() if not isinstance(each.model, str)}
-        self._models = {name: self._host.model(name) for name in names if name and name not in own}
+        # A model that was given to an agent in Python goes by its own name.
+        given = (agent.model for agent in self._host.agents.values())
+        own = {model.name: model for model in given if not isinstance(model, str)} | self._host.models
+        self._models = {name: own.get(name) or self._host.model(name) for name in names if name}
         if self._host.mode != "write":
             for model in self._models.values():
                 await model.prepare()

@@ -127,6 +127,12 @@ async def test_a_step_too_dear_to_fit_goes_to_the_cheaper_model_instead_of_stopp
         assert [(await kernel.run("lead", "go")).text for _ in range(2)] == ["main", "small"]
 
 
+async def test_another_agents_python_model_can_be_the_cheaper_one(open_kernel):
+    agents = lead(playing(usd_per_call=2)), wakelog.Agent("other", playing("small", name="small"))
+    async with open_kernel(*agents, config={"budget": {"daily_usd": 1, "cheaper_model": "small"}}) as kernel:
+        assert (await kernel.run("lead", "go")).text == "small"
+
+
 async def test_failures_walk_the_chain_and_the_first_model_gets_another_chance_later(
     open_kernel, models, clock
 ):
