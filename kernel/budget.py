@@ -175,6 +175,11 @@ class Budget:
                 tx.append(session, WaitEnded(key=key, why="money was released"))
         self._busy.pop(balance[:2], None)
 
+    def keep_in_line(self, tx: Transaction, record: Record[WaitStarted]) -> None:
+        """A reaction. A gate's wait is logged just after it joins the line, and its turn may have come."""
+        if record.event.key.startswith(BUSY) and all(record.stream not in q for q in self._busy.values()):
+            tx.append(record.stream, WaitEnded(key=record.event.key, why="money was released"))
+
     def _stopped(
         self, tx: Transaction, id: str, balance: Balance, needed: int, stop: int, timers_only: bool
     ) -> BudgetStopped:

@@ -3,7 +3,7 @@
 from wakelog.adapters.harness.settings import Allowance, BudgetSettings
 from wakelog.adapters.host import Finding, Host
 from wakelog.kernel.budget import BUSY, EACH_SESSION, OVERALL, STOPPED, Budget, accounts_of, spend_in, usd
-from wakelog.kernel.events.base import Record, WaitEnded, moment
+from wakelog.kernel.events.base import Record, WaitEnded, WaitStarted, moment
 from wakelog.kernel.events.budget import BudgetStopped, BudgetWarned, Level, Period
 from wakelog.kernel.events.models import ModelOutcome
 from wakelog.kernel.events.sessions import RunJoined
@@ -44,6 +44,7 @@ def install(host: Host, settings: BudgetSettings) -> None:
         watch = _Watch(budget, settings)
         runtime.react(ModelOutcome, watch.charged)
         runtime.react(BudgetStopped, watch.stopped)
+        runtime.react(WaitStarted, budget.keep_in_line)
         runtime.react(RunJoined, watch.joined)
 
     async def look_again() -> None:
