@@ -91,8 +91,12 @@ class Check:
         """Code made this call, not the model."""
         return self.tool is not None and "job" in self.session.calls[self.id].role
 
-    async def ask_model(self, model: Model, messages: list[Message], purpose: str) -> str:
-        return await self.runtime.models.ask(self.session.name, model, messages, purpose, self.position)
+    async def ask_model(
+        self, model: Model, messages: list[Message], purpose: str, sources: Sequence[int] = ()
+    ) -> str:
+        return await self.runtime.models.ask(
+            self.session.name, model, messages, purpose, self.position, sources, for_gate=True
+        )
 
 
 Judgement = Verdict | None

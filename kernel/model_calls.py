@@ -13,7 +13,7 @@ from wakelog.kernel.activity import Attempt, Conclusion, trace
 from wakelog.kernel.agents import ReadyAgent
 from wakelog.kernel.budget import Budget, Reservation
 from wakelog.kernel.errors import BadInput, ConfigError, WakelogError
-from wakelog.kernel.events.base import Event, Json, Outcome, Record
+from wakelog.kernel.events.base import Event, Json, Outcome, Record, Waiting, WaitStarted
 from wakelog.kernel.events.budget import BudgetStopped
 from wakelog.kernel.events.models import CallText, ModelFailed, ModelRequested, ModelResponded
 from wakelog.kernel.loop import Conversation
@@ -50,8 +50,8 @@ class ModelUnavailable(WakelogError):
 
 
 class OutOfBudget(ModelUnavailable):
-    def __init__(self, wait: BudgetStopped) -> None:
-        super().__init__(wait.reason)
+    def __init__(self, wait: Waiting) -> None:
+        super().__init__(getattr(wait, "reason", "The budget is reserved for other requests."))
         self.wait = wait
 
 
@@ -118,8 +118,12 @@ class ModelCalls:
         purpose: str,
         cause: int,
         sources: Sequence[int] = (),
+        for_gate: bool = False,
     ) -> str:
-        """A request outside the agent loop, logged in `session`. Raises ModelUnavailable."""
+        """A request outside the agent loop, logged in `session`. Raises ModelUnavailable.
+
+        A gate does not poll for money that others have reserved: it would time out, and so refuse.
+        """
 
         def admit(tx: Transaction) -> Attempt | Event:
             id = f"ask{tx.position + 1}"
@@ -146,7 +150,7 @@ class ModelCalls:
             outcome = await self._runtime.perform(session, admit, cause)
             if isinstance(outcome, ModelResponded):
                 return outcome.text
-            if isinstance(outcome, BudgetStopped):
+            if isinstance(outcome, BudgetStopped) or (for_gate and isinstance(outcome, WaitStarted)):
                 raise OutOfBudget(outcome)
             if isinstance(outcome, ModelFailed):
                 failures += 1

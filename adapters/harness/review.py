@@ -78,7 +78,7 @@ async def opinion(
     check: Check, model: Model, system: str, case: str, sources: list[int], who: str
 ) -> Judgement:
     messages = [{"role": "system", "content": system}, {"role": "user", "content": case}]
-    reply = await check.runtime.models.ask(check.session.name, model, messages, who, check.position, sources)
+    reply = await check.ask_model(model, messages, who, sources)
     if (found := _VERDICT.fullmatch(reply)) is None:
         return refuse(f"The {who}'s verdict could not be read, so it counts as a refusal.")
     word, why = found[1].lower(), " ".join((found[2] or "").split())[:500] or "It gave no reason."

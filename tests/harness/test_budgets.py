@@ -168,6 +168,20 @@ async def test_screening_and_reviews_wait_for_budget_instead_of_refusing(open_ke
         assert not await logged(kernel, "gate.blocked")
 
 
+async def test_in_a_burst_screening_waits_its_turn_in_the_log_where_it_cannot_time_out(open_kernel):
+    async def cheap(request):
+        await asyncio.sleep(0.01)
+        return wakelog.testing.Reply("ALLOW", usage=wakelog.testing.Usage(cost_micros=1))
+
+    config = {"budget": {"daily_usd": 1}, "gates": {"screener": "main", "screen_for": ["moderation"]}}
+    models = {"main": FunctionModel(cheap, usd_per_call=0.5)}
+    async with open_kernel(lead("main"), config=config, models=models) as kernel:
+        results = await asyncio.gather(*(kernel.run("lead", "go") for _ in range(20)))
+        assert all(result.ok for result in results)
+        assert any(wait.data["id"] == "input1" for wait in await logged(kernel, "wait.started"))
+        assert {end.data["why"] for end in await logged(kernel, "wait.ended")} == {"money was released"}
+
+
 async def test_spend_sums_by_each_grouping_and_as_of_a_position(open_kernel, clock):
     agents = (
         lead(playing(name="a", usd_per_call=0.25)),
