@@ -105,9 +105,7 @@ class Retrial:
         if said.denial or tx.record(cause).erased:
             return
         stage, tool, subject = _subject(session, proposal)
-        agent = self._runtime.agents.get(session.agent)
-        if tool and agent and not self._all_tools and tool not in agent.tools | self._runtime.tools.jobs:
-            findings.not_evaluated.add(f"the tool {tool}")
+        if tool and not self._can_judge(session, proposal.id, tool, findings):
             return
         judged = self._try(tx, session, proposal)
         was, now = _ruling(recorded), _ruling(judged)
@@ -116,6 +114,18 @@ class Retrial:
         gates, reason = _objection(recorded if now == "allowed" else judged)
         change = Change(record.position, stage, tool, was, now, gates, reason, subject[:SUBJECT_CHARS])
         findings.changes[recorded.id] = change
+
+    def _can_judge(self, session: Session, id: str, tool: str, findings: Findings) -> bool:
+        """A tool that is missing was removed, unless only a running kernel would have it."""
+        agent = self._runtime.agents.get(session.agent)
+        if tool in self._runtime.tools.jobs or (agent and tool in agent.tools):
+            return True
+        if "job" in session.calls[id].role and (not session.agent or isinstance(session, Conversation)):
+            return False  # The kernel's own housekeeping, such as restoring files.
+        if agent and not self._all_tools:
+            findings.not_evaluated.add(f"the tool {tool}")
+            return False
+        return True
 
     def _rests_elsewhere(self, recorded: Event, now: Ruling) -> bool:
         """A file holds neither standing approvals nor the key by which a repeat was known."""

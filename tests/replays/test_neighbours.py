@@ -104,7 +104,8 @@ async def test_an_erased_import_is_gone_from_its_forks_and_can_be_imported_again
 
 
 async def test_a_fork_knows_nothing_that_was_rolled_back(open_kernel):
-    async with open_kernel(lead(model := playing())) as kernel:
+    model = playing("Hi.", call("write_file", path="a.txt", content="A"))
+    async with open_kernel(lead(model, "files")) as kernel:
         await kernel.run("lead", "First.", session="s")
         await kernel.snapshot("before")
         await kernel.run("lead", SECRET, session="s")
