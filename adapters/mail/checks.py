@@ -45,9 +45,12 @@ async def check_mail(office: Office) -> list[Finding]:
 
 def _check_settings(office: Office) -> list[Finding]:
     settings, findings = office.settings, []
-    if settings.sender and office.gates.is_owners_name(name_and_address(settings.sender)[0]):
+    if office.gates.is_owners_name(settings.identity[0]):
         mend = "Give the agent a name of its own in [mail] from."
         findings.append(Finding("mail sender", False, "The sender's name is the owner's.", mend))
+    if settings.smtp and not office.host.config.owner.name:
+        detail = "The gates cannot stop a mail that is signed as the owner, whose name they do not know."
+        findings.append(Finding("owner's name", True, detail, "Set [owner] name."))
     if office.owners and not settings.receiving_server:
         # That is a safe way to run, so it is no failure.
         detail = "No mail counts as the owner's, because no receiving server is named."
@@ -100,7 +103,7 @@ async def _check_sending(office: Office) -> Finding:
 
 async def _round_trip(office: Office, cursor: Cursor) -> Finding:
     """The probe is fixed text from our address to our address, so it has no gate to pass."""
-    address, key = name_and_address(office.settings.sender)[1], secrets.token_hex(16)
+    address, key = office.settings.identity[1], secrets.token_hex(16)
     body = "`wakelog doctor` sent this to see that mail goes out and comes in. You can delete it."
     draft = Draft(sender=address, to=(address,), subject=f"Wakelog round trip {key[:8]}", body=body)
     message, began = compose(draft, key=key, at=datetime.now(UTC)), time.monotonic()

@@ -15,6 +15,7 @@ from wakelog.adapters.mail.headers import fold_address
 from wakelog.adapters.mail.settings import MailSettings
 from wakelog.kernel.events.mail import MailSending
 from wakelog.kernel.events.sessions import NoteAdded
+from wakelog.kernel.events.tools import ToolFinished, ToolWaiting
 from wakelog.kernel.intake import Receipt
 from wakelog.kernel.transaction import Transaction
 
@@ -87,8 +88,14 @@ def _pattern(entry: str) -> str:
 
 def _woken_since(tx: Transaction, session: str, since: int) -> bool:
     """A late result, a child's answer or the owner's has reached the session."""
+    elsewhere: set[str] = set()
     for record in tx.history(session, after=since):
-        if type(record.event) is NoteAdded and record.event.wakes:
+        event = record.event
+        if type(event) is ToolWaiting:
+            elsewhere.add(event.id)
+        elif type(event) is ToolFinished and event.id in elsewhere:
+            return True
+        elif type(event) is NoteAdded and event.wakes:
             # That a mail of ours went out late is no news to those who got it.
             about = tx.record(record.cause).event if record.cause else None
             if getattr(about, "tool", "") not in (REPLY, SEND):

@@ -114,9 +114,10 @@ def address(office: "Office", tx: Transaction, proposal: Proposal, arguments: Js
         proposal.problems.append(f"There is no field {', '.join(map(repr, unknown[:10]))}. Leave it out.")
     proposal.subject = arguments.get("subject", "")
     try:
-        if sender := arguments.get("sender") or office.settings.sender:
-            name, proposal.sender = name_and_address(sender)
-            proposal.sender_name = name or name_and_address(office.settings.sender or sender)[0]
+        proposal.sender_name, proposal.sender = office.settings.identity
+        if arguments.get("sender"):
+            name, proposal.sender = name_and_address(arguments["sender"])
+            proposal.sender_name = name or proposal.sender_name
         sending: Json = {"sender": proposal.sender or _NO_SENDER, "sender_name": proposal.sender_name}
         if not proposal.is_reply:
             to, cc = (_addresses(arguments.get(name, ())) for name in ("to", "cc"))
@@ -141,9 +142,8 @@ def _reply(office: "Office", tx: Transaction, proposal: Proposal, mail: MailRece
         own=office.settings.own,
     )
     # The model cannot take anybody off a reply, so a copy that may not be sent must not stop it.
-    return replace(
-        draft, cc=tuple(a for a in draft.cc if not is_machine(a) and not office.why_blocked(tx, a))
-    )
+    cc = tuple(a for a in draft.cc if not is_machine(a) and not office.why_blocked(tx, a))
+    return draft if cc == draft.cc else replace(draft, cc=cc)
 
 
 def reply_to_sender(mail: MailReceived, body: str, sender: str, sender_name: str) -> Draft:

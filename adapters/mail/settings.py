@@ -74,6 +74,11 @@ class MailSettings(Table):
         return self
 
     @cached_property
+    def identity(self) -> tuple[str, str]:
+        """Our name and bare address."""
+        return name_and_address(self.sender) if self.sender else ("", "")
+
+    @cached_property
     def own(self) -> frozenset[str]:
         return frozenset(name_and_address(text)[1] for text in (self.sender, *self.aliases) if text)
 

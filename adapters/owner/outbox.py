@@ -24,7 +24,7 @@ def request_delivery(tx: Transaction, tool: str, arguments: Json, **more: Any) -
 
 def sender_of(office: Office) -> tuple[str, str]:
     """Our address and name. The runtime never writes under the owner's name."""
-    name, address = name_and_address(office.settings.sender)
+    name, address = office.settings.identity
     return address, "" if office.gates.is_owners_name(name) else name
 
 

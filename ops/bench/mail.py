@@ -30,7 +30,7 @@ BODY = (
 
 
 async def measure(folder: Path, scale: float = 1.0) -> dict[str, float]:
-    """The whole pipeline is timed on real replies, after a restart, to people who have had mail before."""
+    """It times real replies from their arguments to the last gate, after a restart, to known people."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
@@ -63,17 +63,16 @@ async def _times_s(folder: Path, port: int, sent_before: int, replies: int) -> l
             await kernel.host.runtime.transact(partial(_fill, kernel.host.parts[Office], numbers))
     times_s: list[float] = []
     async with wakelog.open(folder, agents=agents, config=config) as kernel:
-        pipeline = kernel.host.runtime.pipeline
-        judge = pipeline.judge
+        calls = kernel.host.runtime.tools
+        admit = calls.admit
 
-        def timed(check: wakelog.Check) -> Any:
+        def timed(*given: Any) -> Any:
             began = perf_counter()
-            judged = judge(check)
-            if check.tool:
-                times_s.append(perf_counter() - began)
-            return judged
+            admitted = admit(*given)
+            times_s.append(perf_counter() - began)
+            return admitted
 
-        pipeline.judge = timed  # type: ignore[method-assign]
+        calls.admit = timed  # type: ignore[method-assign, assignment]
         for number in range(replies + 1):
             raw = f"From: {_recipient(number)}\nTo: lead@example.com\nSubject: Order {number}\n\nWhere is it?"
             await kernel.host.parts[Office].receive(raw.encode())

@@ -10,7 +10,9 @@ import wakelog
 from tests.support.mail_fixtures import AGENT, CUSTOMER, OWNER, feed, from_owner, letter, parsed
 from tests.support.scripts import lead, logged, playing, text_of, tool_results, until
 from wakelog.adapters.operations.base import Upload
+from wakelog.kernel.events.tools import ToolFinished
 from wakelog.kernel.intake import add_note
+from wakelog.kernel.tools import Later
 from wakelog.testing import FunctionModel, call, calls
 
 FINE = "Your order ships on Friday."
@@ -428,3 +430,37 @@ async def test_erasing_a_customer_takes_their_mail_and_our_reply(open_kernel, po
         events = await logged(kernel)
         blobs = [kernel.host.log.blob(ref) or b"" for event in events for ref in event.data.get("blobs", ())]
         assert not any(word in f"{events}{blobs}" for word in ("wombat", "Quokka", CUSTOMER))
+
+
+async def test_a_result_from_elsewhere_may_follow_our_own_mail(open_kernel, post):
+    @wakelog.tool
+    def count_stock() -> Later:
+        return Later("stock")
+
+    model = playing(reply("I will check."), call("count_stock"), reply("We have seven."), reply("Really."))
+    async with open_kernel(lead(model, "mail", count_stock), config=post.config()) as kernel:
+        session = (await feed(kernel, letter())).session
+        [waiting] = await logged(kernel, "tool.waiting")
+        result = ToolFinished(id=waiting.data["id"], tool="count_stock", result="7")
+        await kernel.host.runtime.transact(lambda tx: tx.append(session, result))
+        await kernel.idle()
+        assert await refusals(kernel) == [["last-word"]]
+    assert post.texts(CUSTOMER) == ["I will check.", "We have seven."]
+
+
+async def test_a_webhooks_work_is_automation_and_not_the_owners_request(open_kernel, post):
+    model = playing(send(), send(reason="automation"))
+    async with open_kernel(lead(model, "mail"), config=post.config()) as kernel:
+        await kernel.submit("lead", {"order": 7})
+        await kernel.idle()
+        assert await refusals(kernel) == [["reason"]]
+    assert post.texts(CUSTOMER) == [FINE]
+
+
+async def test_an_unknown_reply_does_not_hold_up_the_same_words_to_somebody_else(open_kernel, post):
+    post.server.faults["accepted"] = "drop"
+    async with open_kernel(lead(each_time(reply), "mail"), config=post.config({"mail": False})) as kernel:
+        await feed(kernel, letter())
+        post.server.faults.clear()
+        await feed(kernel, letter(sender="other@example.org"))
+    assert post.texts("other@example.org") == [FINE]
