@@ -15,7 +15,6 @@ from wakelog.adapters.mail.imap import Cursor, LoginRefused, Mailbox, MailboxErr
 from wakelog.adapters.mail.message import Mail
 from wakelog.adapters.mail.office import Office
 from wakelog.adapters.mail.parsing import UnreadableMail, parse_mail
-from wakelog.adapters.mail.settings import name_and_address
 
 ROUND_TRIP_S = 45
 

@@ -6,7 +6,6 @@ from typing import Any
 from wakelog.adapters.mail.composing import Draft
 from wakelog.adapters.mail.office import Office
 from wakelog.adapters.mail.outbox import Fate
-from wakelog.adapters.mail.settings import name_and_address
 from wakelog.kernel.events.base import Json, Record, moment
 from wakelog.kernel.events.tools import JobRequested
 from wakelog.kernel.intake import open_session, request_job

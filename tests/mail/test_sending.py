@@ -91,7 +91,8 @@ async def test_each_gate_stops_its_mail(open_kernel, post, monkeypatch, gate, dr
     )
     async with open_kernel(lead(playing(draft), "mail"), config=config) as kernel:
         await kernel.run("lead", "Write to them.")
-        assert await refusals(kernel) == [[gate]]
+        [gates] = await refusals(kernel)
+        assert {*gates} - {"leak"} == {gate}  # That one guards every tool, not just mail.
     assert post.sent() == []
 
 
