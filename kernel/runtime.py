@@ -260,7 +260,7 @@ class Runtime:
                 self.ledger.folds.set_awake(session.name, False)
             return
         event, cause = decision
-        if type(event) is ModelRequested and len(self.attempts.flights) >= MAX_ATTEMPTS_IN_FLIGHT:
+        if len(self.attempts.flights) >= MAX_ATTEMPTS_IN_FLIGHT and _is_new_work(session, event):
             self._parked[session.name] = None
             return
         tx.cause = cause
@@ -274,3 +274,10 @@ class Runtime:
     def _record_fault(self, tx: Transaction, stream: str, where: str, error: Exception) -> None:
         logger.error("%s failed in %s.", where, stream, exc_info=error)
         tx.append(stream, Faulted(where=where, release=release(), traceback=trace(error)))
+
+
+def _is_new_work(session: Session, event: Event) -> bool:
+    """What can wait its turn under load. Taking inputs then costs no more than recording them."""
+    return type(event) is ModelRequested or (
+        type(event) is InputAdmitted and not session.running and not session.calls
+    )

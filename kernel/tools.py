@@ -94,11 +94,14 @@ class ToolContext:
         self.position = started.position
         self.attempt = session.attempts[self.call]
         self.emitted: list[Event] = []
+        self._asked_at = session.calls[self.call].position
 
     @property
     def idempotency_key(self) -> str:
         """The same for every attempt at this call, and for no other call."""
-        return self.runtime.log.token(f"{self.session}\0{self.call}")
+        # With the time, because a log that was restored from a backup gives out the same names again.
+        log = self.runtime.log
+        return log.token(f"{self.session}\0{self.call}\0{log.get(self._asked_at).at}")
 
     def emit(self, name: str, facts: Json | None = None, content: Json | None = None) -> None:
         """Log an event of your own with the result. Facts are permanent; content can be erased."""

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
 from datetime import datetime
+from operator import attrgetter
 from typing import Any
 
 from sqlalchemy import Column, Connection, Index, Integer, MetaData, Table, Text, insert, select
@@ -49,6 +50,8 @@ class SessionSummary:
 
 _COLUMN_TYPES: dict[Any, Any] = {int: Integer, str: Text, datetime: Moment}
 _NAMES = [field.name for field in fields(SessionSummary)]
+_AT = _NAMES.index("at")
+_values = attrgetter(*_NAMES)
 sessions = Table(
     "sessions",
     MetaData(),
@@ -159,9 +162,12 @@ def _apply(connection: Connection, records: Sequence[Record[Any]]) -> None:
     known = connection.execute(select(sessions).where(sessions.c.session.in_(names)))
     summaries = {row.session: SessionSummary(*row) for row in known}
     summarise(records, summaries)
-    if summaries:
-        rows = [{name: getattr(summary, name) for name in _NAMES} for summary in summaries.values()]
-        connection.execute(insert(sessions).prefix_with("OR REPLACE"), rows)
+    if rows := [_values(summary) for summary in summaries.values()]:
+        # Under load most events are in a session of their own, and SQLAlchemy's binding costs more than they do.
+        stored = [(*row[:_AT], round(row[_AT].timestamp() * 1000), *row[_AT + 1 :]) for row in rows]
+        connection.exec_driver_sql(
+            f"INSERT OR REPLACE INTO sessions VALUES ({', '.join('?' * len(_NAMES))})", stored
+        )
 
 
 def _apply_inputs(connection: Connection, records: Sequence[Record[Input]]) -> None:

@@ -77,6 +77,7 @@ class Problem(BaseModel):
     detail: str
 
 
+Handler = Callable[[Request], Coroutine[Any, Any, Response]]
 Refusal = Callable[[Request], Response | None]
 
 
@@ -95,22 +96,24 @@ def checker(access: Access, roles: Collection[Role], names: frozenset[str] | Non
     return refusal
 
 
+def guarded(refusal: Refusal, handle: Handler) -> Handler:
+    async def checked(request: Request) -> Response:
+        response = refusal(request) or await _answer(handle, request)
+        response.raw_headers += _SAFE_HEADERS
+        return response
+
+    return checked
+
+
 def guarded_route(refusal: Refusal) -> type[APIRoute]:
     class GuardedRoute(APIRoute):
-        def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-            handle = super().get_route_handler()
-
-            async def guarded(request: Request) -> Response:
-                response = refusal(request) or await _answer(handle, request)
-                response.raw_headers += _SAFE_HEADERS
-                return response
-
-            return guarded
+        def get_route_handler(self) -> Handler:
+            return guarded(refusal, super().get_route_handler())
 
     return GuardedRoute
 
 
-async def _answer(handle: Callable[[Request], Coroutine[Any, Any, Response]], request: Request) -> Response:
+async def _answer(handle: Handler, request: Request) -> Response:
     try:
         try:
             return await handle(limited(request, MAX_BODY_BYTES))

@@ -7,6 +7,7 @@ from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from wakelog.adapters.http.guard import limited
+from wakelog.adapters.http.tokens import Role
 from wakelog.adapters.operations.running import Running
 from wakelog.adapters.payloads import MAX_PAYLOAD_BYTES, is_cloud_event, parse_json, unbatched
 from wakelog.adapters.webhooks.bodies import is_batch, payloads_in, says_cloud_event
@@ -14,6 +15,7 @@ from wakelog.kernel.errors import BadInput
 from wakelog.kernel.intake import Receipt
 from wakelog.kernel.tools import explain
 
+ROLES: tuple[Role, ...] = ("owner", "ingest")
 INGESTER = "the ingest token"
 
 
@@ -36,22 +38,26 @@ def add_intake(router: APIRouter, kernel: Running) -> None:
 
         With the owner's token a message is the owner's. With the ingest token it is an outsider's.
         """
-        body, headers = await limited(request, MAX_PAYLOAD_BYTES).body(), request.headers
-        payloads = payloads_in(headers, body) if says_cloud_event(headers) else unbatched(parse_json(body))
-        receipt: Receipt | list[Receipt]
-        if all(map(is_cloud_event, payloads)):
-            agent, session = request.query_params.get("agent"), request.query_params.get("session")
-            receipts = await asyncio.gather(*(kernel.submit(agent, p, session=session) for p in payloads))
-            receipt = receipts if is_batch(headers, payloads) else receipts[0]
-        else:
-            try:
-                new = NewMessage.model_validate(payloads[0])
-            except ValidationError as error:
-                raise BadInput(f"Send {{text}} or a CloudEvent. {explain(error)}") from None
-            asker = INGESTER if request.scope["wakelog.role"] == "ingest" else None
-            if asker and new.urgent:
-                raise BadInput("Only the owner can send an urgent message.")
-            receipt = await kernel.submit(
-                new.agent, new.text, id=new.id, session=new.session, urgent=new.urgent, asker=asker
-            )
-        return Response(orjson.dumps(receipt), 202, media_type="application/json")
+        return await take_event(kernel, request)
+
+
+async def take_event(kernel: Running, request: Request) -> Response:
+    body, headers = await limited(request, MAX_PAYLOAD_BYTES).body(), request.headers
+    payloads = payloads_in(headers, body) if says_cloud_event(headers) else unbatched(parse_json(body))
+    receipt: Receipt | list[Receipt]
+    if all(map(is_cloud_event, payloads)):
+        agent, session = request.query_params.get("agent"), request.query_params.get("session")
+        receipts = await asyncio.gather(*(kernel.submit(agent, p, session=session) for p in payloads))
+        receipt = receipts if is_batch(headers, payloads) else receipts[0]
+    else:
+        try:
+            new = NewMessage.model_validate(payloads[0])
+        except ValidationError as error:
+            raise BadInput(f"Send {{text}} or a CloudEvent. {explain(error)}") from None
+        asker = INGESTER if request.scope["wakelog.role"] == "ingest" else None
+        if asker and new.urgent:
+            raise BadInput("Only the owner can send an urgent message.")
+        receipt = await kernel.submit(
+            new.agent, new.text, id=new.id, session=new.session, urgent=new.urgent, asker=asker
+        )
+    return Response(orjson.dumps(receipt), 202, media_type="application/json")

@@ -8,9 +8,9 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.openapi.utils import get_openapi
 from fastapi.responses import RedirectResponse
 
+from wakelog.adapters.http import intake
 from wakelog.adapters.http.access import Access
 from wakelog.adapters.http.guard import Problem, checker, guarded_route, problem
-from wakelog.adapters.http.intake import add_intake
 from wakelog.adapters.http.streams import add_streams
 from wakelog.adapters.http.tokens import Role
 from wakelog.adapters.inspector.routes import add_inspector
@@ -35,11 +35,11 @@ def build_router(kernel: Serving, names: frozenset[str] | None = None) -> APIRou
     def for_roles(*roles: Role) -> APIRouter:
         return APIRouter(route_class=guarded_route(checker(access, roles, names)), responses=_ERRORS)
 
-    ingesting, reading, owning = for_roles("owner", "ingest"), for_roles("owner", "read"), for_roles("owner")
+    ingesting, reading, owning = for_roles(*intake.ROLES), for_roles("owner", "read"), for_roles("owner")
     public = APIRouter(route_class=guarded_route(lambda request: None), responses=_ERRORS)
     router = APIRouter()
     described = cache(lambda: _describe(router))
-    add_intake(ingesting, kernel)
+    intake.add_intake(ingesting, kernel)
     add_streams(reading, kernel)
     add_metrics(reading, kernel)
     add_inspector(reading)

@@ -6,12 +6,16 @@ import signal
 import socket
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 import uvicorn
 from fastapi import FastAPI, Request, Response
 from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Receive, Scope, Send
 
-from wakelog.adapters.http.guard import problem
+from wakelog.adapters.http import intake
+from wakelog.adapters.http.access import Access
+from wakelog.adapters.http.guard import checker, guarded, problem
 from wakelog.adapters.http.router import build_router
 from wakelog.adapters.http.settings import ServerSettings
 from wakelog.adapters.operations.serving import Serving
@@ -43,9 +47,9 @@ def listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def build_app(kernel: Serving) -> FastAPI:
+def build_app(kernel: Serving) -> ASGIApp:
     # The router has its own OpenAPI route, behind the token. The docs pages would load scripts from a CDN.
-    app = FastAPI(openapi_url=None)
+    app = FastAPI(openapi_url=None, telemetry={"auto_configure": False, "exclude": lambda scope: True})
     names = frozenset(name.lower() for name in kernel.host.parts[ServerSettings].hosts)
     app.include_router(build_router(kernel, names))
 
@@ -53,7 +57,16 @@ def build_app(kernel: Serving) -> FastAPI:
     async def no_such_route(request: Request, error: HTTPException) -> Response:
         return problem(error.status_code, str(error.detail), dict(error.headers or {}))
 
-    return app
+    take_event = guarded(
+        checker(kernel.host.parts[Access], intake.ROLES, names), partial(intake.take_event, kernel)
+    )
+
+    async def with_shortcut(scope: Scope, receive: Receive, send: Send) -> None:
+        """FastAPI's middleware and routing cost as much as a durable append, and inputs need neither."""
+        is_input = scope.get("path") == "/v1/events" and scope.get("method") == "POST"
+        await (await take_event(Request(scope, receive)) if is_input else app)(scope, receive, send)
+
+    return with_shortcut
 
 
 async def serve(kernel: Serving, listener: socket.socket, announce: Callable[[str], Awaitable[None]]) -> None:
@@ -62,7 +75,13 @@ async def serve(kernel: Serving, listener: socket.socket, announce: Callable[[st
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
     config = uvicorn.Config(
-        build_app(kernel), log_config=None, access_log=False, lifespan="off", timeout_graceful_shutdown=2
+        build_app(kernel),
+        log_config=None,
+        access_log=False,
+        lifespan="off",
+        proxy_headers=False,
+        server_header=False,
+        timeout_graceful_shutdown=2,
     )
     # With the defaults, a third of the time under load goes to collections that find nothing.
     gc.freeze()

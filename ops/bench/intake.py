@@ -129,7 +129,7 @@ class _Client(asyncio.Protocol):
 
 
 async def _load(port: int, token: str, ids: Iterator[int], total: int) -> _Load:
-    head = f"POST /v1/events HTTP/1.1\r\nHost: bench\r\nAuthorization: Bearer {token}\r\n".encode()
+    head = f"POST /v1/events HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {token}\r\n".encode()
     head += b"Content-Type: application/json\r\nContent-Length: %d\r\n\r\n%b"
     bodies = [
         b'{"id": "order-%d", "text": "An order came in. Please confirm it."}' % next(ids)
