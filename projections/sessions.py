@@ -163,7 +163,7 @@ def _apply(connection: Connection, records: Sequence[Record[Any]]) -> None:
     summaries = {row.session: SessionSummary(*row) for row in known}
     summarise(records, summaries)
     if rows := [_values(summary) for summary in summaries.values()]:
-        # Under load most events are in a session of their own, and SQLAlchemy's binding costs more than they do.
+        # Under load each input has a session of its own, and SQLAlchemy's binding would dominate.
         stored = [(*row[:_AT], round(row[_AT].timestamp() * 1000), *row[_AT + 1 :]) for row in rows]
         connection.exec_driver_sql(
             f"INSERT OR REPLACE INTO sessions VALUES ({', '.join('?' * len(_NAMES))})", stored
