@@ -10,6 +10,7 @@ from wakelog.adapters.operations.base import Operations, Position, Upload, opera
 from wakelog.adapters.owner.replies import answer_question
 from wakelog.kernel.errors import BadInput
 from wakelog.kernel.events.mail import MAILBOX, AddressBlocked
+from wakelog.kernel.transaction import Transaction
 from wakelog.projections.events import EventView, view_of
 
 
@@ -18,6 +19,13 @@ class DraftVerdict:
     ok: bool
     failed: dict[str, str]
     """Each gate that refuses the draft, with how to mend it."""
+
+
+@dataclass(frozen=True)
+class Blocking:
+    address: str
+    blocked: bool
+    """Still true after `unblock` if wakelog.toml blocks it."""
 
 
 class Mail(Operations):
@@ -35,12 +43,12 @@ class Mail(Operations):
         return DraftVerdict(not failed, failed)
 
     @operation("POST /v1/mail/block", "mail block", "write")
-    async def block(self, address: str) -> EventView:
+    async def block(self, address: str) -> Blocking:
         """Send no more mail to an address."""
         return await self._set_blocked(address, True)
 
     @operation("POST /v1/mail/unblock", "mail unblock", "write")
-    async def unblock(self, address: str) -> EventView:
+    async def unblock(self, address: str) -> Blocking:
         """Allow mail again to an address that was blocked here, or that unsubscribed."""
         return await self._set_blocked(address, False)
 
@@ -49,7 +57,7 @@ class Mail(Operations):
         """Answer a question that an agent asked with ask_owner, and wake its session."""
         return view_of(await self.host.runtime.transact(lambda tx: answer_question(tx, id, text)))
 
-    async def _set_blocked(self, address: str, blocked: bool) -> EventView:
+    async def _set_blocked(self, address: str, blocked: bool) -> Blocking:
         try:
             bare = name_and_address(address)[1]
         except ValueError as error:
@@ -57,4 +65,9 @@ class Mail(Operations):
         if "*" in bare:
             raise BadInput("A pattern goes in wakelog.toml, under [mail] block.")
         event = AddressBlocked(correspondents=tokens(self.host.log, [bare]), blocked=blocked)
-        return view_of(await self.host.runtime.transact(lambda tx: tx.append(MAILBOX, event)))
+
+        def change(tx: Transaction) -> Blocking:
+            tx.append(MAILBOX, event)
+            return Blocking(bare, bool(self.host.parts[Office].why_blocked(tx, bare)))
+
+        return await self.host.runtime.transact(change)

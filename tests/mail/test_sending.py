@@ -294,7 +294,7 @@ async def test_an_unsubscribe_holds_until_the_owner_lifts_it(open_kernel, post):
         await feed(kernel, letter("I would rather not hear from you again.", sender="b@example.org"))
         await kernel.run("lead", "Write.")
         assert await refusals(kernel) == [["blocklist"]] * 2
-        await kernel.mail.unblock(CUSTOMER.upper())
+        assert not (await kernel.mail.unblock(CUSTOMER.upper())).blocked
         await kernel.run("lead", "Write.")
     assert len(post.sent(CUSTOMER)) == len(post.sent()) == 1
 
