@@ -13,6 +13,7 @@ from wakelog.adapters.config import AgentSettings, Config
 from wakelog.adapters.models.settings import ModelSettings
 from wakelog.adapters.storage.folder import DataFolder
 from wakelog.kernel.agents import Agent, ReadyAgent
+from wakelog.kernel.answers import Result
 from wakelog.kernel.errors import BadInput, ConfigError, Conflict, NotFound, Overloaded, nearest
 from wakelog.kernel.excerpts import read_more
 from wakelog.kernel.gates import Gate
@@ -79,6 +80,8 @@ class Host:
         """In place of `on_start`: learn tools from the real log alone. False if some stay unknown."""
         self.services: list[Service] = [runtime.watch_other_workers]
         """Run for as long as we serve, and started again if they raise."""
+        self.on_result: list[Callable[[Result], Awaitable[None]]] = []
+        """Told of each result that a caller is about to get."""
         self.on_close = AsyncExitStack()
         """Unwound while the log is still open."""
         self.routes: list[Callable[[APIRouter], None]] = []

@@ -90,6 +90,12 @@ class Conversation(Session):
     def between_steps(self) -> bool:
         return self.step is None and self.step_id not in self.running
 
+    @property
+    def has_news(self) -> bool:
+        """Something that wakes it has come, and the model has yet to see it."""
+        notes = (*(record.event for record in self._notes), *(note for note, _ in self._owed_notes))
+        return self._unanswered or bool(self._waking_arrival()) or any(note.wakes for note in notes)
+
     def decide(self) -> Decision | None:
         if decision := super().decide():
             return decision

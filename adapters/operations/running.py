@@ -95,7 +95,7 @@ class Running(Operations):
         receipt = await self.submit(
             agent, text, id=id, session=session, asker=asker, urgent=urgent, images=images
         )
-        return await await_result(self.host.runtime, receipt.session, receipt.position)
+        return await self._result(receipt.session, receipt.position)
 
     async def stream(self, agent: str | None, text: str, **options: Any) -> AsyncIterator[str | Result]:
         """Like `run`, but yields the model's text as it comes, and then the Result."""
@@ -127,7 +127,7 @@ class Running(Operations):
     async def result(self, session: str, *, after: int) -> Result:
         """Wait for the answer to the input, or the decision, at position `after`."""
         self._must_be_running()
-        return await await_result(self.host.runtime, session, after)
+        return await self._result(session, after)
 
     @operation("POST /v1/feed", "feed", "run")
     async def feed(self, files: list[Upload], *, agent: str | None = None) -> list[Fed]:
@@ -167,7 +167,7 @@ class Running(Operations):
             self.host.agent_name(state.agent)
             return tx.append(session, RunRetried(), cause=state.position).position
 
-        return await await_result(self.host.runtime, session, await self.host.runtime.transact(again))
+        return await self._result(session, await self.host.runtime.transact(again))
 
     @operation("POST /v1/sessions/{session:path}/cancel", "cancel", "run")
     async def cancel(self, session: str, *, reason: str = "The owner cancelled it.") -> None:
@@ -181,6 +181,12 @@ class Running(Operations):
         """Wait until nothing is in flight and no retry is due within `patience_s`."""
         await self.host.runtime.idle(patience_s)
         await self.host.views.catch_up()
+
+    async def _result(self, session: str, after: int) -> Result:
+        result = await await_result(self.host.runtime, session, after)
+        for tell in self.host.on_result:
+            await tell(result)
+        return result
 
     def _must_be_running(self) -> None:
         if not self.host.runtime.running:
