@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable
 from pathlib import Path
 from types import NoneType, UnionType
-from typing import Annotated, Any, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 import click
 from pydantic import ValidationError
@@ -89,7 +89,12 @@ def _declare(parameter: inspect.Parameter) -> Callable[[Any], Any]:
             return click.option(f"--{flag}", is_flag=True)
         return click.option(f"--{flag}/--no-{flag}", default=None, **settings)
     metavar = {int: "N", float: "N", Upload: "FILE"}.get(kind, "JSON" if get_origin(kind) is dict else "TEXT")
-    return click.option(f"--{flag}", multiple=many, metavar=metavar, **settings)
+    if get_origin(kind) is Literal:
+        metavar = "|".join(get_args(kind))
+    remarks = ["Can be repeated."] * many
+    if parameter.default not in (None, parameter.empty, "", 0, ()) and parameter.name != "limit":
+        remarks.append(f"Default: {parameter.default}.")
+    return click.option(f"--{flag}", multiple=many, metavar=metavar, help=" ".join(remarks), **settings)
 
 
 def _bare(kind: Any) -> Any:

@@ -1,19 +1,27 @@
 """The entry point."""
 
+import gc
 from importlib import import_module
 from pkgutil import iter_modules
 
-from wakelog.ops.cli import commands
-from wakelog.ops.cli.app import cli
-from wakelog.ops.cli.generated import add_generated_commands
+import click
 
 
-def load_commands() -> None:
+def load_commands() -> click.Group:
+    from wakelog.ops.cli import commands
+    from wakelog.ops.cli.app import cli
+    from wakelog.ops.cli.generated import add_generated_commands
+
     for module in iter_modules(commands.__path__):
         import_module(f"{commands.__name__}.{module.name}")
     add_generated_commands()
+    return cli
 
 
 def main() -> None:
-    load_commands()
+    # Importing makes no garbage, and looking for some takes a fifth of a short command's time.
+    gc.disable()
+    cli = load_commands()
+    gc.freeze()
+    gc.enable()
     cli(prog_name="wakelog")
