@@ -1,0 +1,1 @@
+"""The inspector's page, styles and scripts, served as they are."""

@@ -1,0 +1,115 @@
+// The exact request at any step, with what it repeats from the step before set apart from what is new.
+
+import { get, inSession } from "./api.js";
+import { address, fill, h, picture, set } from "./dom.js";
+import { showEvent } from "./event.js";
+import { askFork } from "./experiments.js";
+import { compact, count, dollars, number, parsed, percent } from "./format.js";
+import { actions, badge, button, callout, empty, fields, fold, iconButton, input, labelled, meta, prose, time } from "./ui.js";
+
+const SETTLE_MS = 80;
+const MESSAGES_SHOWN = 20;
+
+export async function context(session, { params, signal }) {
+  const uses = await get(inSession(session, "cache"));
+  if (!uses.length) return empty("No request yet", "This session has not asked a model anything.");
+  const start = params.at ? Math.max(uses.findLastIndex((use) => use.position <= params.at), 0) : uses.length - 1;
+  const slider = labelled("Request", input("request", { type: "range", min: 0, max: uses.length - 1, value: start }));
+  const [facts, body] = [h(".stack.tight"), h(".stack")];
+  let loaded = new Map();
+  let settling;
+
+  async function show() {
+    const index = slider.valueAsNumber;
+    const use = uses[index];
+    const previous = !use.purpose && uses.findLast((each, at) => at < index && !each.purpose);
+    const fetched = ({ position: at }) => [at, loaded.get(at) ?? get(inSession(session, "context"), { at })];
+    loaded = new Map([use, previous].filter(Boolean).map(fetched));
+    const content = await Promise.all(loaded.values()).then(
+      ([request, before]) => drawRequest(request, before),
+      (error) => (loaded.clear(), callout("bad", error.message)),
+    );
+    if (index !== slider.valueAsNumber || signal.aborted) return;
+    fill(body, content).ariaBusy = "false";
+    history.replaceState(null, "", address("session", { ...params, at: use.position }));
+  }
+
+  function describe() {
+    const index = slider.valueAsNumber;
+    slider.ariaValueText = `Request ${number(index + 1)} of ${number(uses.length)}`;
+    fill(facts, drawFacts(slider.ariaValueText, uses[index]));
+  }
+
+  function moved() {
+    describe();
+    body.ariaBusy = "true";
+    clearTimeout(settling);
+    settling = setTimeout(show, SETTLE_MS);
+  }
+
+  const step = (by) => () => moved(slider.stepUp(by));
+  describe();
+  await show();
+  const controls = h(".slider", iconButton("left", "Previous request", step(-1)), set(slider, { input: moved }), iconButton("right", "Next request", step(1)));
+  return [h(".card.scrubber", controls, facts), body];
+}
+
+function drawFacts(title, use) {
+  const reported = use.input_tokens > 0;
+  return [
+    h(".what", h("strong", title), badge(use.purpose), use.reset && badge(`reset: ${use.reset}`, "warn"), meta(use.model, time(use.at))),
+    set(h(".meter.split"), { "--share": use.reusable }),
+    meta(
+      [h("i.key.repeated"), `${percent(use.reusable, 1)} repeated`],
+      [h("i.key.fresh"), `${percent(1 - use.reusable, 1)} new`],
+      reported && `the provider cached ${compact(use.cached_tokens)} of ${compact(use.input_tokens)} tokens`,
+      use.saved_micros > 0 && `saved ${dollars(use.saved_micros)}`,
+    ),
+  ];
+}
+
+function drawRequest(request, before) {
+  const same = (one, other) => JSON.stringify(one) === JSON.stringify(other);
+  const { messages, tools, params, erased, session, position } = request;
+  const toolsRepeat = before && before.model === request.model && same(before.tools, tools);
+  const differs = toolsRepeat ? messages.findIndex((message, index) => !same(message, before.messages[index])) : 0;
+  const kept = differs < 0 ? messages.length : differs;
+  const drawTools = () => fields(Object.fromEntries(tools.map(({ function: tool }) => [tool.name, tool])), 200);
+  const prefix = [
+    tools.length > 0 && fold(".message", count(tools.length, "tool"), drawTools),
+    Object.keys(params).length > 0 && fold(".message", "Parameters", () => fields(params)),
+  ];
+  return [
+    erased.length > 0 && callout("warn", `Part of this request was erased: events ${erased.join(", ")}.`),
+    toolsRepeat && h("section.part.repeated", h("h2", "Repeated from the step before, so it can be cached"), prefix, drawMessages(messages.slice(0, kept), 4)),
+    h("section.part.fresh", h("h2", "New in this request"), !toolsRepeat && prefix, drawMessages(messages.slice(kept), MESSAGES_SHOWN)),
+    actions(
+      button("Fork from here", () => askFork(session, position)),
+      button("Why?", () => showEvent(position)),
+      request.verified ? badge("Matches the logged hash", "good") : badge("Does not match the logged hash", "warn"),
+    ),
+  ];
+}
+
+/** The first message and the last few. The rest come on request, a page at a time. */
+function drawMessages(messages, shown) {
+  const list = h(".stack.tight");
+  function draw(tail) {
+    const hidden = messages.length - 1 - tail;
+    if (hidden < 2) return fill(list, messages.map(drawMessage));
+    const more = button(`Show earlier (${count(hidden, "message")})`, () => draw(tail + 100), "wide");
+    return fill(list, drawMessage(messages[0]), more, messages.slice(-tail).map(drawMessage));
+  }
+  return draw(shown);
+}
+
+function drawMessage({ role, content, tool_calls: calls, tool_call_id: answers, ...rest }) {
+  const drawPart = (part) => (part.image_url ? picture(part.image_url.url) : prose(part.text ?? JSON.stringify(part), "", 400));
+  return h(
+    ".message",
+    h(".role", role, answers && ` · ${answers}`),
+    Array.isArray(content) ? content.map(drawPart) : prose(content, "", 400),
+    calls?.map(({ id, function: call }) => [meta(h("code", call.name), id), fields(parsed(call.arguments), 300)]),
+    Object.keys(rest).length > 0 && fold(".aside", "Provider fields", () => fields(rest)),
+  );
+}
