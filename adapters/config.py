@@ -4,6 +4,7 @@ import os
 import re
 import tomllib
 from collections.abc import Iterator, Mapping
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, TypeVar, get_args
 from urllib.parse import unquote, urlsplit
@@ -119,7 +120,7 @@ class Config:
         if value == {} and getattr(kind, "__origin__", None) is dict:
             return {}  # type: ignore[return-value]  # Most tables are absent, and an adapter is slow to build.
         try:
-            return TypeAdapter(kind).validate_python(value)
+            return _adapter(kind).validate_python(value)  # type: ignore[no-any-return,arg-type]
         except ValidationError as error:
             # A misspelt key also shows up as a missing one, and the misspelling is the cause.
             problems = sorted(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
@@ -128,6 +129,11 @@ class Config:
                 hint = nearest(str(problems[0]["loc"][-1]), set(_field_names(kind, set())))
                 raise self.error(f"Unknown key {key!r}. {hint}") from None
             raise self.error(f"{key}: {problems[0]['msg'].removeprefix('Value error, ')}.") from None
+
+
+@cache
+def _adapter(kind: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)
 
 
 def _field_names(kind: Any, seen: set[type]) -> Iterator[str]:

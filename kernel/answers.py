@@ -33,6 +33,7 @@ class _Watch:
 
     def __init__(self, start: Record[Any]) -> None:
         self._start = start.position
+        self._wakes = getattr(start.event, "wakes", True)
         self._stage = "received" if isinstance(start.event, Input) else "taken"
 
     def see(self, record: Record[Any]) -> Result | None:
@@ -48,6 +49,8 @@ class _Watch:
                 return Result("refused", "", event.reason, record.stream, record.position)
             if isinstance(event, InputAdmitted):
                 self._stage = "admitted"
+                if not self._wakes:
+                    return Result("done", "", "It needs no answer.", record.stream, record.position)
         return None
 
 

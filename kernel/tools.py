@@ -4,6 +4,7 @@ import inspect
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar, get_type_hints, overload
 
 from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, create_model
@@ -202,14 +203,32 @@ def tool(function: Callable[..., Any] | None = None, /, **declared: Any) -> Any:
 
 def _read_signature(function: Callable[..., Any]) -> Json:
     hints = get_type_hints(function, include_extras=True)
+    parameters = inspect.signature(function).parameters.values()
+    typed = tuple(each.replace(annotation=hints.get(each.name, Any)) for each in parameters)
+    try:
+        hash(typed)
+    except TypeError:
+        return _describe(typed)
+    # Equal is not enough: `int | str` and `str | int` are equal, and have different schemas.
+    return _described(typed, repr(typed))
+
+
+@lru_cache(1000)
+def _described(parameters: tuple[inspect.Parameter, ...], spelling: str) -> Json:
+    """Building a model takes milliseconds, and every `open` makes the built-in tools again."""
+    return _describe(parameters)
+
+
+def _describe(parameters: tuple[inspect.Parameter, ...]) -> Json:
     context_parameter, fields = "", {}
-    for name, parameter in inspect.signature(function).parameters.items():
-        if hints.get(name) is ToolContext:
+    for parameter in parameters:
+        name = parameter.name
+        if parameter.annotation is ToolContext:
             context_parameter = name
         elif parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
             default = ... if parameter.default is parameter.empty else parameter.default
             # The alias lets a parameter have a name that pydantic uses itself, such as `json`.
-            fields[f"p_{name}"] = (hints.get(name, Any), _aliased(default, name))
+            fields[f"p_{name}"] = (parameter.annotation, _aliased(default, name))
         else:
             raise TypeError(f"its parameter {name} cannot be passed by name")
     model = create_model("Arguments", __config__=ConfigDict(extra="forbid"), **fields)  # type: ignore[call-overload]

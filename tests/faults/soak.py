@@ -1,6 +1,6 @@
 """Real processes under load and real faults, with effects counted where they arrive.
 
-python -m tests.faults.soak KILLS
+python -m tests.faults.soak KILLS [POSTGRES_URL]
 """
 
 import asyncio
@@ -9,6 +9,7 @@ import logging
 import multiprocessing
 import os
 import random
+import signal
 import socket
 import socketserver
 import sys
@@ -17,6 +18,7 @@ import threading
 import time
 from collections import Counter
 from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
 from pathlib import Path
 
 import httpx
@@ -127,8 +129,18 @@ class Soak:
             self.kill(seat := chance.randrange(len(self.workers)))
             self.start(seat)
 
+    def freeze(self, seat):
+        """Stop a worker for longer than its lease. The others must go on meanwhile."""
+        self.await_progress(30)
+        os.kill(self.workers[seat].pid, signal.SIGSTOP)
+        time.sleep(14)
+        self.await_progress()
+        os.kill(self.workers[seat].pid, signal.SIGCONT)
+        self.await_progress(30)
+
     async def audit(self):
         """Stop the load, let one last worker finish, and count."""
+        stopped_at = datetime.now(UTC)
         self._loaded = False
         for seat in range(len(self.workers)):
             self.kill(seat)
@@ -138,12 +150,15 @@ class Soak:
             await kernel.idle()
             received = Counter(event.data["id"] for event in await logged(kernel, "message.received"))
             sessions = [s for s in await kernel.sessions(limit=10**6) if s.kind == "agent"]
+            cut_off = [e for e in await logged(kernel, "model.failed,tool.unknown") if e.at < stopped_at]
+            waits_s = [e.at.timestamp() - kernel.host.log.get(e.cause).at / 1000 for e in cut_off]
             assert (await kernel.verify()).ok
             assert all(replay.identical for replay in await kernel.replay())
         return {
             "acknowledged": len(self.acknowledged),
             "effects": len(self.effects),
             "unknown": sum(s.unknown for s in sessions),
+            "longest takeover, s": round(max(waits_s, default=0), 1),
             "lost": len(self.acknowledged - received.keys()),
             "taken twice": sum(count > 1 for count in received.values()),
             "repeated": len(self.effects) - len(set(self.effects)),
@@ -166,6 +181,12 @@ class Soak:
 if __name__ == "__main__":
     from tests.faults import soak  # The workers must find `serve` under its real name.
 
-    with tempfile.TemporaryDirectory() as scratch, soak.Soak(Path(scratch)).running() as running:
+    url = sys.argv[2] if sys.argv[2:] else None
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        soak.Soak(Path(scratch), url, 3 if url else 1).running() as running,
+    ):
         running.kill_at_random(int(sys.argv[1]))
+        for seat in range(3 if url else 0):
+            running.freeze(seat)
         print(asyncio.run(running.audit()))

@@ -1,7 +1,3 @@
-import os
-import signal
-import time
-
 from tests.faults.soak import Soak
 
 NOTHING_WRONG = {"lost": 0, "taken twice": 0, "repeated": 0, "stuck": 0}
@@ -18,12 +14,7 @@ async def test_random_kills_under_load_lose_no_input_and_repeat_no_effect(tmp_pa
 async def test_three_workers_survive_kills_a_freeze_and_a_database_restart(tmp_path, postgres, postgres_url):
     with Soak(tmp_path, postgres_url, workers=3).running() as soak:
         soak.kill_at_random(5)
-        soak.await_progress(30)
-        os.kill(soak.workers[0].pid, signal.SIGSTOP)
-        time.sleep(12)
-        soak.await_progress()
-        os.kill(soak.workers[0].pid, signal.SIGCONT)
-        soak.await_progress(30)
+        soak.freeze(0)
         postgres.control("restart", "-m", "immediate")
         soak.await_progress(30)
         assert all(worker.is_alive() for worker in soak.workers)

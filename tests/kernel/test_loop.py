@@ -7,6 +7,8 @@ from pydantic import BaseModel, Field
 
 import wakelog
 from tests.support.scripts import lead, logged, playing, text_of, tool_results, until
+from wakelog.kernel.events.sessions import MessageReceived, RunStarted
+from wakelog.kernel.intake import add_note, receive
 from wakelog.kernel.models import ToolRequest
 from wakelog.testing import FunctionModel, ModelError, Reply, call, calls, say
 
@@ -323,6 +325,14 @@ async def test_an_input_is_handled_once_however_often_it_comes(open_kernel):
     assert len(model.requests) == 1
 
 
+async def test_waiting_for_an_input_that_wakes_nobody_ends(open_kernel):
+    quiet = MessageReceived(text="For the record.", wakes=False)
+    async with open_kernel(lead(playing())) as kernel:
+        receipt = await kernel.host.runtime.transact(lambda tx: receive(tx, "lead", "s", "", lambda: quiet))
+        assert (await kernel.result("s", after=receipt.position)).ok
+        assert await logged(kernel, "model") == []
+
+
 async def test_a_process_without_the_agent_leaves_its_sessions_waiting(open_kernel):
     async with open_kernel(lead(playing()), mode="write") as kernel:
         await kernel.submit("lead", "go")
@@ -351,9 +361,6 @@ async def test_more_sessions_than_can_be_in_flight_all_finish(open_kernel):
 
 
 async def test_a_reaction_that_raises_is_recorded_and_harms_nothing(open_kernel):
-    from wakelog.kernel.events.sessions import RunStarted
-    from wakelog.kernel.intake import add_note
-
     def broken(tx, record):
         add_note(tx, record.stream, "half", "half done")
         raise ValueError("bug")

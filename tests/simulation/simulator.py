@@ -10,6 +10,7 @@ import sys
 import tempfile
 from collections import defaultdict
 from pathlib import Path
+from unittest.mock import patch
 
 from tests.simulation import promises
 from tests.simulation.virtual_time import VirtualLoop
@@ -18,6 +19,8 @@ from tests.simulation.world import World
 
 SESSIONS = ("a", "b", "c")
 ACTIONS = 25
+FEWER_BATCHES = patch("wakelog.projections.views.BATCH_DELAY_S", 30)
+"""Simulated seconds are free, but each batch of the projections costs real time."""
 
 
 class Simulation:
@@ -78,17 +81,20 @@ class Simulation:
         ):
             self.acknowledged[id].append(receipt.position)
 
+    def positions_of(self, type):
+        return [position for _, position, topic, _ in self.world.store.rows if topic == type]
+
     async def decide(self, worker):
         async def work(kernel):
-            if requests := (await kernel.events(type="approval.requested", limit=1000)).items:
-                await self.random.choice([kernel.approve, kernel.approve, kernel.deny])(requests[-1].position)
+            if requests := self.positions_of("approval.requested"):
+                await self.random.choice([kernel.approve, kernel.approve, kernel.deny])(requests[-1])
 
         await settled(worker.do(work))
 
     async def settle(self, worker):
         async def work(kernel):
-            if unknown := (await kernel.events(type="tool.unknown", limit=1000)).items:
-                await kernel.settle(self.random.choice(unknown).position, happened=self.random.random() < 0.5)
+            if unknown := self.positions_of("tool.unknown"):
+                await kernel.settle(self.random.choice(unknown), happened=self.random.random() < 0.5)
 
         await settled(worker.do(work))
 
@@ -132,7 +138,7 @@ def simulate(seed):
     """Gives the log's streams and types, which the seed fixes."""
     logging.disable(logging.CRITICAL)
     try:
-        with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder), FEWER_BATCHES:
             world = World(seed, Path(folder))
             with asyncio.Runner(loop_factory=VirtualLoop) as runner:
                 runner.run(Simulation(world).run())
