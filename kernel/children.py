@@ -2,9 +2,11 @@
 
 A child starts with its parent's trust marks and asker, and its result brings its own marks back. The
 result reaches the parent once, in the transaction that ends the child, whether the parent is idle,
-busy or in another process (P8). A child is cancelled with its parent, or with the call that waits for it.
+busy or in another process (P8). An answer that it gives while it still expects news is not its result.
+A child is cancelled with its parent, or with the call that waits for it.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from wakelog.kernel.events.base import Json, Record, Resuming, WaitEnded, Waiting
@@ -14,6 +16,7 @@ from wakelog.kernel.events.children import (
     ChildEvent,
     ChildFinished,
     ChildStarted,
+    NewsAwaited,
     TaskReceived,
 )
 from wakelog.kernel.events.gates import GateBlocked
@@ -23,6 +26,7 @@ from wakelog.kernel.excerpts import excerpt
 from wakelog.kernel.fences import defused, fenced
 from wakelog.kernel.folds import Fold
 from wakelog.kernel.intake import add_note, open_session
+from wakelog.kernel.loop import Conversation
 from wakelog.kernel.runtime import Runtime
 from wakelog.kernel.session import Session
 from wakelog.kernel.tools import Later, ToolContext, ToolError
@@ -69,6 +73,34 @@ def children_of(tx: Transaction, parent: str) -> list[Child]:
     return [child for _, child in tx.items(CHILDREN, f"{parent}\n")]
 
 
+def task_of(tx: Transaction, started: int) -> Record[TaskReceived]:
+    """From the position of `child.started`, which only the child's opening parts from its task."""
+    return tx.record(started + 2)
+
+
+def parent_of(tx: Transaction, name: str) -> tuple[Session, Child] | None:
+    """The parent that still waits for this session, and what it knows of it."""
+    parent = tx.session(name).parent
+    child = tx.get(CHILDREN, f"{parent}\n{name}") if parent else None
+    return (tx.session(parent), child) if child else None
+
+
+def expects_news(tx: Transaction, session: Session) -> bool:
+    """Something will wake it again, so its latest answer is not its last."""
+    return isinstance(session, Conversation) and (
+        session.has_news
+        or any(call.role == "deferred" and call.wakes for call in session.calls.values())
+        or any(isinstance(wait.event, NewsAwaited) for wait in session.waits.values())
+        or any(not child.cancelled for child in children_of(tx, session.name))
+    )
+
+
+def origin_of(session: Session) -> int:
+    """The position of the asker's own input, however often the work was handed on since."""
+    request = session.request
+    return next((getattr(request, "origin", r.position) for r in session.requests if r.event is request), 0)
+
+
 def depth_of(tx: Transaction, session: Session) -> int:
     """0 for a session that has no parent."""
     depth = 0
@@ -85,8 +117,13 @@ def start_child(
     arguments: Json | None = None,
     *,
     awaited: bool = False,
+    acceptance: Sequence[Json] = (),
+    **facts: Any,
 ) -> str:
-    """Call this in a tool's `Atomically`. Gives the child's name. Its result will come as a waking note."""
+    """Call this in a tool's `Atomically`. Gives the child's name. Its result will come as a waking note.
+
+    `facts` sets other fields of `child.started`.
+    """
     parent = tx.session(context.session)
     if refusal := parent.calls[context.call].refusal:
         raise ToolError(refusal)
@@ -97,19 +134,22 @@ def start_child(
     name = f"{agent}-{tx.position + 1}"
     while tx.find_session(name):
         name += "+"
-    tx.append(parent.name, ChildStarted(child=name, agent=agent, call=context.call if awaited else ""))
+    tx.append(
+        parent.name, ChildStarted(child=name, agent=agent, call=context.call if awaited else "", **facts)
+    )
     open_session(tx, name, agent, parent=parent.name)
     request = parent.request
     asked = (
         request.model_dump(include={"asker", "sender", "owner", "authenticated", "text"}) if request else {}
     )
-    origin = next((getattr(request, "origin", r.position) for r in parent.requests if r.event is request), 0)
+    origin = origin_of(parent)
     received = TaskReceived(
         **asked,
         untrusted=parent.untrusted,
         sensitive=parent.sensitive,
         prompt=defused(task),
         arguments=arguments,
+        acceptance=list(acceptance),
         origin=origin,
         sources=(context.position, origin) if origin else (context.position,),
     )
@@ -124,28 +164,29 @@ def await_child(
     return Later(AWAITED + start_child(tx, context, agent, task, arguments, awaited=True))
 
 
-def cancel_child(tx: Transaction, parent: str, name: str, reason: str) -> None:
+def cancel_child(tx: Transaction, parent: str, name: str, reason: str, sources: tuple[int, ...] = ()) -> None:
     child = tx.get(CHILDREN, f"{parent}\n{name}")
     if child and not child.cancelled:
-        tx.append(parent, ChildCancelled(child=name))
-        tx.append(name, RunCancelled(reason=reason))
+        tx.append(parent, ChildCancelled(child=name, reason=reason, sources=sources))
+        tx.append(name, RunCancelled(reason=reason, sources=sources))
 
 
 def _as_child(tx: Transaction, record: Record[Any]) -> tuple[Session, Child] | None:
-    """The parent that still waits for this record's session, and what it knows of it."""
-    parent = tx.session(record.stream).parent if record.session else ""
-    child = tx.get(CHILDREN, f"{parent}\n{record.stream}") if parent else None
-    return (tx.session(parent), child) if child else None
+    return parent_of(tx, record.stream) if record.session else None
 
 
-def _report_to_parent(tx: Transaction, record: Record[RunFinished | GateBlocked]) -> None:
+def _report_to_parent(tx: Transaction, record: Record[RunFinished | RunCancelled | GateBlocked]) -> None:
     event = record.event
     if isinstance(event, GateBlocked) and event.id != "input1":
         return
     if (found := _as_child(tx, record)) is None:
         return
     (parent, child), session = found, tx.session(record.stream)
-    status: Status = event.status if isinstance(event, RunFinished) else "failed"
+    status: Status = "failed" if isinstance(event, GateBlocked) else event.status
+    if status == "done" and not child.cancelled and expects_news(tx, session):
+        return
+    for own in children_of(tx, session.name):
+        cancel_child(tx, session.name, own.name, "Its parent has ended.")
     text = event.text if isinstance(event, RunFinished) else ""
     if status != "done":
         text = f"Error: {child.agent} did not finish ({status}). {event.reason}\n{text}".strip()
@@ -165,10 +206,14 @@ def _report_to_parent(tx: Transaction, record: Record[RunFinished | GateBlocked]
 def _cancel_children(tx: Transaction, record: Record[RunCancelled]) -> None:
     for child in children_of(tx, record.stream):
         cancel_child(tx, record.stream, child.name, "Its parent was cancelled.")
+    session = tx.session(record.stream)
+    # Between two runs, as while it waits for children of its own, no `run.finished` follows.
+    if isinstance(session, Conversation) and session.last_status and not (session.run or session.has_news):
+        _report_to_parent(tx, record)
 
 
 def _stay_cancelled(tx: Transaction, record: Record[RunStarted]) -> None:
-    """A child that was cancelled while its task was still at the gates had no run to end."""
+    """A child that was cancelled with no run to end: its task was at the gates, or news was on its way."""
     if (found := _as_child(tx, record)) and found[1].cancelled:
         tx.append(record.stream, RunCancelled(reason="Its parent was cancelled."))
 

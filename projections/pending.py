@@ -104,7 +104,8 @@ def _watch(watch: Watch | None, record: Record[Any]) -> Watch | None:
     event = record.event
     if type(event) is PendingClosed or getattr(event, "told", False):
         return None
-    return None if event.due is None and type(event) is PendingMoved else Watch(event.session, event.due)
+    for_digest = type(event) is PendingChased or getattr(event, "kind", "") == "debt"
+    return Watch(event.session, event.due) if for_digest or event.due is not None else None
 
 
 _ENDS = (PendingOpened, PendingClosed)

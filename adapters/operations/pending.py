@@ -1,5 +1,7 @@
 """What is still open, and what the owner can do about it."""
 
+import asyncio
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 from functools import reduce
@@ -8,13 +10,18 @@ from typing import Any, Literal, get_args
 
 from sqlalchemy import Connection, Select, select
 
-from wakelog.adapters.operations.base import Limit, Operations, Page, Position, operation, page_of
-from wakelog.adapters.pending.wording import Lookup, advice_for, title_of
-from wakelog.kernel.errors import BadInput, nearest
+from wakelog.adapters.operations.base import Limit, Operations, Page, Position, T, operation, page_of
+from wakelog.adapters.pending import owner
+from wakelog.adapters.pending.items import close, items_of
+from wakelog.adapters.pending.wording import Lookup, advice_for, result_of, text_of, title_of
+from wakelog.kernel.errors import BadInput, Conflict, NotFound, nearest
 from wakelog.kernel.events.base import Record, moment
 from wakelog.kernel.events.pending import Ending, Kind, PendingClosed, Progress, Route
 from wakelog.kernel.ports import END
+from wakelog.kernel.transaction import Transaction
 from wakelog.projections.pending import Item, evolved, items, steps_of
+
+WORKING_POLL_S = 0.1
 
 
 @dataclass(frozen=True)
@@ -67,6 +74,14 @@ class PendingItem:
         )
 
 
+@dataclass(frozen=True)
+class Collected:
+    session: str
+    position: int
+    """Of the event that holds it."""
+    text: str
+
+
 class Pending(Operations):
     @operation("GET /v1/pending", "pending", "read")
     async def pending(
@@ -97,6 +112,58 @@ class Pending(Operations):
             ids = ids.where(closed <= upto)
         return page_of(await self._pending_items(ids, upto), limit, lambda row: row.id)
 
+    @operation("POST /v1/pending/{id}/cancel", "dismiss", "run")
+    async def dismiss(self, id: Position, *, reason: str) -> PendingItem:
+        """Cancel a pending item, and the work that goes on for it."""
+        await self._with_item(id, lambda tx, item: owner.dismiss(tx, item, reason))
+        return await self._pending_item(id)
+
+    @operation("POST /v1/pending/{id}/confirm", "confirm", "write")
+    async def confirm(self, id: Position) -> PendingItem:
+        """Say that you have checked work that was reported done, and so close its debt."""
+
+        def vouch(tx: Transaction, item: Item) -> None:
+            if item.kind != "debt":
+                raise Conflict(f"Item {id} is no debt. Try: {advice_for(item, tx.record)}")
+            close(tx, item, "resolved")
+
+        await self._with_item(id, vouch)
+        return await self._pending_item(id)
+
+    @operation("POST /v1/pending/{id}/collect", "collect", "write")
+    async def collect(self, id: Position) -> Collected:
+        """Show a result that has not reached you, and close its item."""
+
+        def take(tx: Transaction, item: Item) -> Collected:
+            if not (item.answer or item.result):
+                raise Conflict(f"Item {id} has no result. Try: {advice_for(item, tx.record)}")
+            return _collected(tx, item)
+
+        return await self._with_item(id, take)
+
+    @operation("POST /v1/sessions/{session:path}/later", "", "run")
+    async def later_answers(self, session: str) -> list[Collected]:
+        """Wait while a session or its children are at work, then collect the answers that no caller got."""
+
+        def take(tx: Transaction) -> list[Collected] | None:
+            if self.host.runtime.running and owner.is_working(tx, session):
+                return None
+            by_answer = {item.answer: item for item in owner.uncollected(tx, session)}
+            return [_collected(tx, item) for _, item in sorted(by_answer.items())]
+
+        while (answers := await self.host.runtime.transact(take)) is None:
+            await asyncio.sleep(WORKING_POLL_S)
+        return answers
+
+    async def _with_item(self, id: int, work: Callable[[Transaction, Item], T]) -> T:
+        session = (await self._pending_item(id)).session
+        return await self.host.runtime.transact(lambda tx: work(tx, owner.still_open(tx, session, id)), id)
+
+    async def _pending_item(self, id: int) -> PendingItem:
+        if not (found := await self._pending_items(select(items.c.id).filter_by(id=id))):
+            raise NotFound(f"There is no pending item {id}. See `wakelog pending`.")
+        return found[0]
+
     async def _pending_items(self, ids: Select[Any], upto: int = END) -> list[PendingItem]:
         lookup = self.host.log.get
 
@@ -105,3 +172,12 @@ class Pending(Operations):
             return [PendingItem.of([lookup(step.position) for step in own], lookup) for _, own in by_item]
 
         return await self.host.views.query(read, needs="pending")
+
+
+def _collected(tx: Transaction, item: Item) -> Collected:
+    """One answer can pass on several results."""
+    for each in items_of(tx, item.session):
+        if each.id == item.id or (item.answer and each.answer == item.answer):
+            close(tx, each, "delivered")
+    record = result_of(item, tx.record)
+    return Collected(record.stream, record.position, text_of(record))

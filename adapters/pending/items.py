@@ -29,7 +29,7 @@ class PendingSettings(Table):
     patrol_minutes: float = Field(default=30, ge=0.01, le=7 * 24 * 60)
     digest_hours: float = Field(default=24, ge=0.01, le=30 * 24)
     overdue_minutes: float = Field(default=60, ge=0.01, le=365 * 24 * 60)
-    collect_seconds: float = Field(default=60, ge=0, le=24 * 3600)
+    collect_seconds: float = Field(default=60, ge=1, le=24 * 3600)
 
 
 def items_of(tx: Transaction, session: str, *kinds: Kind) -> list[Item]:
@@ -65,12 +65,19 @@ class Registry:
             HAND_OVER: round(settings.collect_seconds * 1000),
         }
 
+    def soon(self, tx: Transaction) -> int:
+        """When the owner is told of what no caller has come for."""
+        self.arm(tx, HAND_OVER)
+        return tx.now + self.delays_ms[HAND_OVER]
+
     def open(self, tx: Transaction, session: str, kind: Kind, id: int, **facts: Any) -> None:
-        """With neither `told` nor `due`, it waits for the daily digest."""
+        """The patrol looks at it from `due` on, unless the owner is `told` some other way."""
         facts = {"about": id, "agent": tx.session(session).agent, **facts}
         opened = tx.append(PENDING, PendingOpened(item=id, session=session, kind=kind, **facts)).event
-        if not opened.told:
-            self.arm(tx, DIGEST if opened.due is None else PATROL)
+        if kind == "debt":
+            self.arm(tx, DIGEST)
+        elif opened.due is not None and not opened.told:
+            self.arm(tx, PATROL)
 
     def move(self, tx: Transaction, item: Item, state: Progress, due: int | None, **facts: Any) -> None:
         """With no `due`, the patrol leaves it alone."""
@@ -78,6 +85,7 @@ class Registry:
         if due is not None:
             self.arm(tx, PATROL)
 
-    def arm(self, tx: Transaction, key: str) -> None:
+    def arm(self, tx: Transaction, key: str, delay_ms: int | None = None) -> None:
         if not open_wait(tx, PENDING, key):
-            tx.append(PENDING, WaitStarted(key=key, deadline=tx.now + self.delays_ms[key]))
+            deadline = tx.now + (self.delays_ms[key] if delay_ms is None else delay_ms)
+            tx.append(PENDING, WaitStarted(key=key, deadline=deadline))

@@ -6,6 +6,7 @@ from typing import Any
 
 from wakelog.kernel.events.base import Record
 from wakelog.kernel.events.log import NoticeRaised
+from wakelog.kernel.events.sessions import NoteAdded
 from wakelog.kernel.fences import ERASED
 from wakelog.projections.pending import Item
 
@@ -22,7 +23,7 @@ def title_of(item: Item, lookup: Lookup) -> str:
         case _ if record.erased:
             text = ERASED
         case "task" | "debt":
-            text = event.prompt
+            text = event.prompt.partition("\n")[0]
         case "answer":
             text = event.text or event.prompt
         case "approval":
@@ -37,6 +38,21 @@ def title_of(item: Item, lookup: Lookup) -> str:
             text = event.subject if isinstance(event, NoticeRaised) else event.reason
     line = " ".join(text[: 4 * TITLE_CHARS].split())
     return line if len(line) <= TITLE_CHARS else f"{line[: TITLE_CHARS - 1]}…"
+
+
+def result_of(item: Item, lookup: Lookup) -> Record[Any]:
+    """The end of the run whose answer passes the result on or, if there is none, of the child's."""
+    record = lookup(item.answer or item.result)
+    while isinstance(record.event, NoteAdded):
+        record = lookup(record.event.sources[0])
+    return record
+
+
+def text_of(ended: Record[Any]) -> str:
+    reason, text = ended.event.reason, getattr(ended.event, "text", "")
+    if ended.erased:
+        return ERASED
+    return f"It did not finish. {reason}\n{text}".strip() if reason else text.strip() or "Done."
 
 
 def advice_for(item: Item, lookup: Lookup) -> str:

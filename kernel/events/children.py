@@ -37,6 +37,7 @@ class ChildCancelled(ChildEvent):
     """The parent no longer wants it. `child.finished` follows."""
 
     type = "child.cancelled"
+    reason: Content[str] = ""
 
 
 class ChildFinished(ChildEvent, Marked):

@@ -1,0 +1,183 @@
+"""The patrol: it nudges the agent about what is late, and one round later tells the owner. No model is asked.
+
+It is a wait and a reaction, and is armed only while an item needs it. The owner hears of each matter once.
+Debts, and mail that the agent chose not to answer, wait for one daily digest.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from wakelog.adapters.pending.items import DIGEST, HAND_OVER, PATROL, Registry, chase, find, items_of
+from wakelog.adapters.pending.results import NUDGE, tell_of_failure
+from wakelog.adapters.pending.wording import advice_for, result_of, text_of, title_of
+from wakelog.kernel.children import children_of
+from wakelog.kernel.events.base import Record, WaitEnded
+from wakelog.kernel.events.log import NoticeRaised
+from wakelog.kernel.events.pending import PENDING
+from wakelog.kernel.intake import add_note, tell_owner
+from wakelog.kernel.loop import Conversation
+from wakelog.kernel.transaction import Transaction
+from wakelog.projections.pending import WATCHED, Item
+
+MAX_CHASED_AT_ONCE = 200
+"""A backlog is worked off in several transactions, so that no other work waits for it."""
+MAX_LISTED = 50
+
+_MORE = "patrol goes on"
+_NUDGES = {
+    "not picked up": "{source} has not begun the task {key}. Wait, or cancel it and find another way.",
+    "overdue": "The {kind} {id}, from {source}, is overdue. Wait, or give it up and find another way.",
+    "not passed on": "The result of {key} has not reached the {waiter}, who waits for it. Pass it on now.",
+    "unanswered": "The mail in this thread has had no reply. Reply now, unless it needs none.",
+}
+
+
+class Patrol:
+    def __init__(self, registry: Registry, can_mail: bool) -> None:
+        self._registry = registry
+        self._can_mail = can_mail
+
+    def wait_ended(self, tx: Transaction, ended: Record[WaitEnded]) -> None:
+        if ended.stream != PENDING:
+            return
+        if ended.event.key == DIGEST:
+            _digest(tx)
+        else:
+            self._round(tx, hand_over_only=ended.event.key == HAND_OVER)
+
+    def _round(self, tx: Transaction, hand_over_only: bool) -> None:
+        alerts: list[tuple[Item, str]] = []
+        start, armed = tx.position, set[str]()
+        for id, (session, due) in _watched(tx):
+            if due is None:
+                continue
+            armed.add(PATROL)
+            if due > tx.now:
+                if due <= tx.now + self._registry.delays_ms[HAND_OVER]:
+                    armed.add(HAND_OVER)
+            elif tx.position - start + len(alerts) >= MAX_CHASED_AT_ONCE:
+                armed.add(HAND_OVER if hand_over_only else _MORE)
+            elif (item := find(tx, session, id)) and tx.get(WATCHED, str(id)):
+                if item.kind == "failure":
+                    tell_of_failure(tx, tx.record(item.id))
+                    chase(tx, item, "failed", told=True)
+                elif item.answer and item.waiter == "owner":
+                    # With more results to come, an interim answer waits for them, or for the patrol.
+                    if not (hand_over_only and _is_at_work(tx, session)):
+                        _hand_over(tx, session)
+                elif not hand_over_only and (why := self._chase(tx, item)):
+                    alerts.append((item, why))
+        if alerts:
+            _list(tx, "patrol", f"Still open: {len(alerts)}", alerts)
+        for key in sorted(armed):
+            self._registry.arm(tx, key, 0 if key == _MORE else None)
+
+    def _chase(self, tx: Transaction, item: Item) -> str:
+        """Take the next step about an item that is due. Gives the reason, if that is to alert the owner."""
+        why, session = _why(item), tx.session(item.session)
+        if why in ("overdue", "unanswered") and _is_in_other_hands(tx, item):
+            return ""
+        can_act = isinstance(session, Conversation) and session.last_status in (None, "done")
+        if item.kind == "mail":
+            can_act = can_act and self._can_mail and not _was_escalated(tx, item)
+        if can_act and not (item.nudged or item.answer or item.kind == "tool"):
+            self._nudge(tx, item, why)
+        elif item.kind == "mail" and _was_escalated(tx, item):
+            chase(tx, item, "escalated", told=True)
+        elif item.kind == "mail":
+            chase(tx, item, why)
+            self._registry.arm(tx, DIGEST)
+        elif item.result and item.waiter in ("owner", "owner's mail"):
+            _hand_over(tx, item.session, [item])
+        else:
+            return why
+        return ""
+
+    def _nudge(self, tx: Transaction, item: Item, why: str) -> None:
+        text = _NUDGES[why].format(**item._asdict())
+        more: dict[str, Any] = {"wakes": not getattr(tx.session(item.session), "run", None)}
+        if item.result:
+            # Compaction or a rollback may have taken it out of the context.
+            note = tx.record(item.result)
+            text += f"\n{note.event.prompt}"
+            more |= note.event.model_dump(include={"untrusted", "sensitive", "blobs"})
+            more |= {"sources": (note.position,), "wakes": True}
+        shown = add_note(tx, item.session, NUDGE, text, **more).position
+        due = tx.now + self._registry.delays_ms[PATROL]
+        chase(tx, item, why, due=due, result=shown if item.result else 0)
+
+
+def _watched(tx: Transaction) -> list[tuple[int, tuple[str, int | None]]]:
+    return sorted((int(id), watch) for id, watch in tx.items(WATCHED))
+
+
+def _why(item: Item) -> str:
+    if item.kind == "mail":
+        return "unanswered"
+    if item.answer or item.result:
+        return "not passed on"
+    return "not picked up" if (item.kind, item.state) == ("task", "requested") else "overdue"
+
+
+def _is_at_work(tx: Transaction, session: str) -> bool:
+    return any(not item.answer for item in items_of(tx, session, "task"))
+
+
+def _is_in_other_hands(tx: Transaction, item: Item) -> bool:
+    """The owner has been asked about what holds it up, or another item is watched in its place."""
+    if item.kind == "mail":
+        busy = getattr(tx.session(item.session), "run", None)
+        return bool(busy or items_of(tx, item.session, "task", "approval", "budget", "question", "reply"))
+    return item.kind == "task" and _waits_for_owner(tx, item.key)
+
+
+def _waits_for_owner(tx: Transaction, session: str) -> bool:
+    return bool(items_of(tx, session, "approval", "budget", "question")) or any(
+        _waits_for_owner(tx, child.name) for child in children_of(tx, session)
+    )
+
+
+def _was_escalated(tx: Transaction, mail: Item) -> bool:
+    return any(type(record.event) is NoticeRaised for record in tx.history(mail.session, mail.id))
+
+
+def _hand_over(tx: Transaction, name: str, items: Sequence[Item] = ()) -> None:
+    """Send the owner a session's uncollected answers, or else the bare results of `items`."""
+    session = tx.session(name)
+    ready = (item for item in items_of(tx, name) if item.answer and item.waiter == "owner")
+    items = items or [item for item in ready if not item.notice]
+    results = {(record := result_of(item, tx.record)).position: record for item in items}
+    parts = [text_of(record) for _, record in sorted(results.items())]
+    source = f"From {session.agent}, in session {name}."
+    if not items[0].answer:
+        source = f"From {items[0].source}. {session.agent} did not pass it on, in session {name}."
+    if session.untrusted:
+        source += " That session has read text from outside, which may have misled it."
+    subject = f"Result: {title_of(items[0], tx.record)[:70]}"
+    notice = tx.position + 1
+    sources = (*results, items[0].about)
+    tell_owner(tx, name, "result", subject, "\n\n".join([*parts, source]), sources=sources)
+    for item in items:
+        chase(tx, item, "not passed on", told=True, notice=notice)
+
+
+def _digest(tx: Transaction) -> None:
+    items = [item for id, (session, due) in _watched(tx) if due is None and (item := find(tx, session, id))]
+    whys = {"debt": "reported done, and nothing checked it", "mail": "unanswered"}
+    if items:
+        subject = f"Unchecked work and unanswered mail: {len(items)}"
+        _list(tx, "digest", subject, [(item, whys[item.kind]) for item in items])
+
+
+def _list(tx: Transaction, topic: str, subject: str, entries: list[tuple[Item, str]]) -> None:
+    shown = entries[:MAX_LISTED]
+    parts = [
+        f"{item.id}, in session {item.session}: {why}.\n> {title_of(item, tx.record)}\n"
+        f"{advice_for(item, tx.record)}"
+        for item, why in shown
+    ]
+    if more := len(entries) - len(shown):
+        parts.append(f"And {more} more: wakelog pending")
+    tell_owner(tx, None, topic, subject, "\n\n".join(parts), sources=tuple(item.about for item, _ in shown))
+    for item, why in entries:
+        chase(tx, item, why, told=True)
