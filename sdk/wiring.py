@@ -25,6 +25,7 @@ from wakelog.adapters.operations.caching import Caching
 from wakelog.adapters.operations.deciding import Deciding
 from wakelog.adapters.operations.doctor import Doctor
 from wakelog.adapters.operations.history import History
+from wakelog.adapters.operations.inspecting import Inspecting
 from wakelog.adapters.operations.keeping import Keeping
 from wakelog.adapters.operations.mail import Mail
 from wakelog.adapters.operations.memory import Memory
@@ -101,7 +102,18 @@ FEATURES: tuple[Feature, ...] = (
 
 
 class Kernel(
-    Serving, Tables, Deciding, Replaying, Keeping, History, Trajectories, Caching, Spending, Pending, Doctor
+    Serving,
+    Tables,
+    Deciding,
+    Replaying,
+    Keeping,
+    History,
+    Trajectories,
+    Caching,
+    Spending,
+    Pending,
+    Doctor,
+    Inspecting,
 ):
     """An open log with its agents. Its methods are the operations of the CLI and the HTTP API."""
 

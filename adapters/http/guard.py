@@ -17,6 +17,7 @@ from starlette.types import Message
 
 from wakelog.adapters.http.access import Access, is_our_name
 from wakelog.adapters.http.tokens import Role
+from wakelog.adapters.inspector.unpaired import unpaired_page
 from wakelog.kernel.errors import (
     BadInput,
     ConfigError,
@@ -99,6 +100,8 @@ def checker(access: Access, roles: Collection[Role], names: frozenset[str] | Non
 def guarded(refusal: Refusal, handle: Handler) -> Handler:
     async def checked(request: Request) -> Response:
         response = refusal(request) or await _answer(handle, request)
+        if response.status_code == 401 and request.headers.get("accept", "").startswith("text/html"):
+            response = unpaired_page()
         response.raw_headers += _SAFE_HEADERS
         return response
 
