@@ -9,6 +9,7 @@ from typing import Any
 
 from wakelog.adapters.timers.state import SESSION, Timer
 from wakelog.adapters.timers.timetable import Timetable, arm, progress_of, stream_of
+from wakelog.kernel.children import children_of
 from wakelog.kernel.events.base import Record
 from wakelog.kernel.events.gates import GateBlocked
 from wakelog.kernel.events.sessions import RunFinished
@@ -82,6 +83,8 @@ class Firings:
         if event.status != "done":
             _conclude(tx, timer, record, "broken", event.reason)
             return
+        if children_of(tx, session.name):
+            return  # Their results will wake it, and the report comes then.
         if timer.checks:
             # The check's own words are what the next check is compared with, whatever the model made of them.
             result = next(r.event.result for r in tx.history(session.name) if type(r.event) is ToolFinished)

@@ -29,7 +29,10 @@ async def run(out: Output, text: str, agent: str | None, session: str | None, id
     """Give an agent one task, and print its answer. TEXT can be - for standard input."""
     text = sys.stdin.read() if text == "-" else text
     async with connect(out, "run") as call:
-        await _turn(out, call, agent=agent, text=text, session=session or _new_session(), id=id)
+        await _turn(out, call, agent=agent, text=text, session=(session := session or _new_session()), id=id)
+        # If the agent has handed work on, the real answer is still to come.
+        for answer in await call("later_answers", session=session):
+            out.show(answer)
 
 
 @command("chat")
