@@ -15,6 +15,7 @@ import wakelog
 from wakelog.ops.demo import shop
 
 PATIENCE_S = 60
+"""For a machine that is very busy."""
 
 
 @dataclass
@@ -73,6 +74,15 @@ async def crash_and_restart(folder: Path, server: MailServer) -> list[Worker]:
         server.on_accepted = lambda envelope: None
     async with _worker(folder, "resume") as restarted:
         return [first, await _ended(restarted)]
+
+
+async def forget_a_result(kernel: wakelog.Kernel) -> None:
+    [fed] = await kernel.feed([wakelog.Upload("in-stock.eml", shop.mail(*shop.IN_STOCK))])
+    with suppress(TimeoutError):
+        async with asyncio.timeout(PATIENCE_S):
+            await kernel.idle(patience_s=0)
+            while await kernel.pending(session=fed.session, kind="task"):
+                await asyncio.sleep(0.05)
 
 
 async def poison_and_roll_back(kernel: wakelog.Kernel) -> None:

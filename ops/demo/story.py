@@ -4,13 +4,13 @@ A chapter that does not find its evidence ends there, and says what is missing.
 """
 
 import signal
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import wakelog
 from wakelog.ops.demo.play import MailServer, Worker
-from wakelog.ops.demo.shop import CUSTOMER, OWNER
+from wakelog.ops.demo.shop import BUYER, CUSTOMER, OWNER
 from wakelog.projections.events import EventView
 
 
@@ -63,11 +63,7 @@ Lines = AsyncIterator[Line]
 
 
 def _mail(event: EventView) -> Line:
-    return Line("mail", '{from}: "{subject} {text}"'.format_map(event.data), event.position)
-
-
-def _refusal(event: EventView) -> Line:
-    return Line("gate", event.data["reason"].removeprefix("Refused.\n- "), event.position)
+    return Line("mail", '{from} asks "{text}"'.format_map(event.data), event.position)
 
 
 async def _arrival(seen: Evidence) -> Lines:
@@ -76,11 +72,22 @@ async def _arrival(seen: Evidence) -> Lines:
     notes = [note for note in await seen.kernel.memory.notes() if note.text in recalled.data["result"]]
     expect(notes, "The lead recalled nothing.")
     yield Line("lead", f'recalls "{notes[0].text}"', recalled.position)
+    for line in _delegation(seen, mail):
+        yield line
+
+
+def _delegation(seen: Evidence, mail: EventView) -> Iterator[Line]:
+    asked = seen.find("tool.started", mail, tool="delegate")
+    yield Line("lead", 'asks {agent}: "{task}"'.format_map(asked.data["arguments"]), asked.position)
+    finished = seen.find("child.finished", asked, status="done")
+    answer = seen.events[(finished.cause or 0) - 1]
+    yield Line(finished.data["agent"], f'answers "{answer.data["text"]}"', answer.position)
 
 
 async def _bad_draft(seen: Evidence) -> Lines:
     blocked = seen.find("gate.blocked", tool="reply_email", gates=["placeholder"])
-    yield _refusal(blocked)
+    fault = blocked.data["reason"].partition("- ")[2].partition(". ")[0]
+    yield Line("gate", f"refuses the reply ({fault})", blocked.position)
     mended = seen.find("mail.sending", blocked)
     yield Line("lead", f'mends it: "{mended.data["text"]}"', mended.position)
 
@@ -101,6 +108,22 @@ async def _crash(seen: Evidence) -> Lines:
     yield Line("server", f"holds {copies} reply to {CUSTOMER}")
 
 
+async def _patrol(seen: Evidence) -> Lines:
+    yield _mail(mail := seen.find("mail.received", asker=BUYER))
+    for line in _delegation(seen, mail):
+        yield line
+    shrug = seen.find("model.responded", seen.find("child.finished", mail), tools=[])
+    yield Line("lead", f'says "{shrug.data["text"]}" and writes to nobody', shrug.position)
+    chased = seen.find("pending.chased", mail, why="not passed on")
+    yield Line("patrol", f"finds the result {chased.data['why']}, and nudges the lead", chased.position)
+    sent = seen.find("mail.sent", mail, to=[BUYER])
+    expect(sent.position > chased.position, "The reply went out before the patrol came.")
+    expect(seen.mails_to(BUYER) == 1, f"The mail server has {seen.mails_to(BUYER)} replies to {BUYER}.")
+    closed = seen.find("pending.closed", mail, item=chased.data["item"], state="delivered")
+    yield Line("lead", f'replies "{sent.data["text"]}"', sent.position)
+    yield Line("pending", f"only now counts the result as {closed.data['state']}", closed.position)
+
+
 async def _bad_memory(seen: Evidence) -> Lines:
     written = seen.find("memory.written", untrusted=True)
     text = written.data["text"]
@@ -113,7 +136,8 @@ async def _bad_memory(seen: Evidence) -> Lines:
     after = await seen.kernel.memory.notes()
     gone = {note.text for note in before} - {note.text for note in after}
     expect(gone == {text}, f"The rollback took away {sorted(gone)}.")
-    yield Line("rollback", f"takes that note away, and keeps the other {len(after)}", rollback.position)
+    kept = ", ".join(note.key for note in after)
+    yield Line("rollback", f"takes that note away, and leaves the rest: {kept}", rollback.position)
 
 
 async def _replay(seen: Evidence) -> Lines:
@@ -128,9 +152,10 @@ async def _replay(seen: Evidence) -> Lines:
 
 
 CHAPTERS: dict[str, Callable[[Evidence], Lines]] = {
-    "A customer writes": _arrival,
+    "A customer writes, and the lead recalls and delegates": _arrival,
     "A gate stops a bad draft": _bad_draft,
     "The worker is killed just after the mail server takes the reply": _crash,
+    "A patrol catches an undelivered result": _patrol,
     "A bad memory is traced and rolled back": _bad_memory,
     "It all replays": _replay,
 }
