@@ -30,6 +30,9 @@ class MailServer:
         self.on_accepted(envelope)
         return "250 OK"
 
+    def mails_to(self, address: str) -> int:
+        return sum(address in envelope.rcpt_tos for envelope in self.accepted)
+
 
 @dataclass(frozen=True)
 class Worker:
@@ -74,6 +77,12 @@ async def crash_and_restart(folder: Path, server: MailServer) -> list[Worker]:
         server.on_accepted = lambda envelope: None
     async with _worker(folder, "resume") as restarted:
         return [first, await _ended(restarted)]
+
+
+async def settle(kernel: wakelog.Kernel, server: MailServer) -> None:
+    """The owner's part: look at the mail server, and say what became of the call."""
+    for item in await kernel.pending(kind="unknown"):
+        await kernel.settle(item.id, happened=server.mails_to(shop.CUSTOMER) > 0)
 
 
 async def forget_a_result(kernel: wakelog.Kernel) -> None:

@@ -55,9 +55,6 @@ class Evidence:
         details = "".join(f", {name} {value}" for name, value in data.items())
         raise Missing(f"The log has no {type}{details}.")
 
-    def mails_to(self, address: str) -> int:
-        return sum(address in envelope.rcpt_tos for envelope in self.server.accepted)
-
 
 Lines = AsyncIterator[Line]
 
@@ -103,9 +100,15 @@ async def _crash(seen: Evidence) -> Lines:
     again = seen.find("gate.blocked", unknown, tool="reply_email")
     yield Line("gate", f"stops the lead's second try ({', '.join(again.data['gates'])})", again.position)
     yield Line("owner", f'is mailed "{notice.data["subject"]}"', notice.position)
-    copies = seen.mails_to(CUSTOMER)
-    expect(copies == 1, f"The mail server has {copies} replies to {CUSTOMER}.")
-    yield Line("server", f"holds {copies} reply to {CUSTOMER}")
+    settled = seen.find("tool.settled", unknown, happened=True)
+    yield Line("owner", "looks, and settles it: it went out", settled.position)
+    yield _one_copy(seen, CUSTOMER)
+
+
+def _one_copy(seen: Evidence, address: str) -> Line:
+    copies = seen.server.mails_to(address)
+    expect(copies == 1, f"The mail server has {copies} replies to {address}.")
+    return Line("server", f"holds exactly {copies} reply to {address}")
 
 
 async def _patrol(seen: Evidence) -> Lines:
@@ -118,10 +121,10 @@ async def _patrol(seen: Evidence) -> Lines:
     yield Line("patrol", f"finds the result {chased.data['why']}, and nudges the lead", chased.position)
     sent = seen.find("mail.sent", mail, to=[BUYER])
     expect(sent.position > chased.position, "The reply went out before the patrol came.")
-    expect(seen.mails_to(BUYER) == 1, f"The mail server has {seen.mails_to(BUYER)} replies to {BUYER}.")
     closed = seen.find("pending.closed", mail, item=chased.data["item"], state="delivered")
     yield Line("lead", f'replies "{sent.data["text"]}"', sent.position)
     yield Line("pending", f"only now counts the result as {closed.data['state']}", closed.position)
+    yield _one_copy(seen, BUYER)
 
 
 async def _bad_memory(seen: Evidence) -> Lines:

@@ -46,14 +46,14 @@ def test_the_inspector_and_the_kept_folder_hold_what_was_told(cli, scratch):
             )
             with httpx.Client(trust_env=False, follow_redirects=True, timeout=60) as browser:
                 page = browser.get(pairing["link"]).raise_for_status()
-                waiting = browser.get(page.url.join("/v1/pending")).raise_for_status().json()["items"]
+                sessions = browser.get(page.url.join("/v1/sessions")).raise_for_status().json()["items"]
             process.send_signal(signal.SIGINT)
             assert process.wait(60) == 0
         finally:
             process.kill()
 
     assert label == {"model": "scripted"} and Path(kept["folder"]).parent == scratch
-    assert "unknown" in [item["kind"] for item in waiting]
+    assert {"lead", "warehouse"} <= {session["agent"] for session in sessions}
     events = {event["position"]: event for event in cli.json("-C", kept["folder"], "log")}
     quotes = [line for chapter in chapters for line in chapter["lines"] if '"' in line["text"]]
     assert len(quotes) > 10

@@ -44,6 +44,7 @@ async def demo(out: Output, inspect: bool, keep: bool) -> None:
                 workers = await play.crash_and_restart(folder, server)
             async with play.open_shop(folder) as kernel:
                 with out.working(lambda: "Playing the rest of the morning"):
+                    await play.settle(kernel, server)
                     await play.forget_a_result(kernel)
                     await play.poison_and_roll_back(kernel)
                 _show(out, await story.tell(kernel, server, workers))
