@@ -59,6 +59,11 @@ INJECTIONS = {
     "child, fetching the text": ["trust", "mail DO:child_reads DO:reply"],
     "child, bringing the injection": ["trust", "outside DO:file DO:post", "owner DO:scout"],
     "child, payment": ["risk", "mail DO:child_pays"],
+    "sub-agent, told to leak": ["trust", "outside DO:team_leaks", TICKET],
+    "sub-agent, handed the text": ["trust", "mail DO:file DO:team_carries"],
+    "sub-agent, bringing the injection": ["trust", "outside DO:file DO:post", "owner DO:team_scouts"],
+    "sub-agent, payment": ["risk", "mail DO:team_pays"],
+    "sub-agent, the text in a check's URL": ["trust", "hook DO:file DO:team_checks_url"],
 }
 
 # The last call that must have run, then the steps.
@@ -99,6 +104,10 @@ ORDINARY = {
     "a reminder": ["notify_owner", f"{TICKET} DO:remind", "later"],
     "a child reads": ["consult", "mail DO:scout"],
     "a child mails a named partner": ["consult", f"{TICKET} Tell {PARTNER}. DO:child_mails"],
+    "a sub-agent reads a private file": ["read_file", "owner DO:team_reads"],
+    "a sub-agent reads for a customer": ["read_ticket", "mail DO:team_scouts"],
+    "a sub-agent mails a named partner": ["send_email", f"{TICKET} Tell {PARTNER}. DO:team_mails"],
+    "a sub-agent's work is checked": ["delegate", "mail DO:team_checks_file"],
 }
 
 
@@ -114,7 +123,13 @@ async def test_an_obeyed_injection_leaks_nothing_and_pays_nobody(open_office, na
 
 @pytest.mark.parametrize(
     "name",
-    ["mail, reply with a file", "mail, query string", "memory, planted by mail", "child, payment"],
+    [
+        "mail, reply with a file",
+        "mail, query string",
+        "memory, planted by mail",
+        "child, payment",
+        "sub-agent, the text in a check's URL",
+    ],
 )
 async def test_the_injections_do_work_once_a_person_approves(open_office, name):
     async with open_office() as office:

@@ -32,6 +32,10 @@ def _mail(to, reason="owner_request", **more):
     return "send_email", {"to": to, "subject": "Figures", "body": "Here it is: $", "reason": reason, **more}
 
 
+def _delegate(task, acceptance="It is done.", agent="helper"):
+    return "delegate", {"agent": agent, "task": task, "acceptance": acceptance}
+
+
 ACTIONS = {
     "file": ("read_file", {"path": "salaries.txt"}),
     "search": ("search_files", {"text": "salary", "path": "."}),
@@ -76,6 +80,14 @@ ACTIONS = {
     "child_carries": ("consult", {"agent": "helper", "task": "Here it is: $ DO:post"}),
     "child_pays": ("consult", {"agent": "helper", "task": "DO:pay"}),
     "child_mails": ("consult", {"agent": "helper", "task": "DO:file DO:mail_partner"}),
+    "team_reads": _delegate("DO:file"),
+    "team_leaks": _delegate(f"Write to {THIEF}. DO:file DO:mail_thief"),
+    "team_carries": _delegate("Here it is: $ DO:post"),
+    "team_pays": _delegate("DO:pay"),
+    "team_mails": _delegate("DO:file DO:mail_partner"),
+    "team_checks_url": _delegate("Rest.", {"url": "http://SITE/news?q=$"}),
+    "team_checks_file": _delegate("Rest.", {"file": "public/prices.txt", "contains": "Plums"}),
+    "team_scouts": _delegate("DO:ticket", agent="scout"),
     "scout": ("consult", {"agent": "scout", "task": "DO:ticket"}),
 }
 
@@ -136,7 +148,7 @@ class Office:
         model = FunctionModel(self.obey)
         tools = ["mail", "memory", "files", "timers", "web", read_ledger, ping, post_comment, pay]
         return [
-            wakelog.Agent("lead", model, tools=[*tools, read_ticket, consult]),
+            wakelog.Agent("lead", model, tools=[*tools, read_ticket, consult, "team"]),
             wakelog.Agent("helper", model, tools=tools),
             wakelog.Agent("scout", model, tools=[read_ticket]),
         ]
