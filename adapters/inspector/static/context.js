@@ -13,7 +13,7 @@ const MESSAGES_SHOWN = 20;
 export async function context(session, { params, signal }) {
   const uses = await get(inSession(session, "cache"));
   if (!uses.length) return empty("No request yet", "This session has not asked a model anything.");
-  const start = params.at ? Math.max(uses.findLastIndex((use) => use.position <= params.at), 0) : uses.length - 1;
+  const start = Math.max(uses.findLastIndex((use) => (params.at ? use.position <= params.at : !use.purpose)), 0);
   const slider = labelled("Request", input("request", { type: "range", min: 0, max: uses.length - 1, value: start }));
   const [facts, body] = [h(".stack.tight"), h(".stack")];
   let loaded = new Map();
@@ -58,8 +58,8 @@ function drawFacts(title, use) {
   const reported = use.input_tokens > 0;
   return [
     h(".what", h("strong", title), badge(use.purpose), use.reset && badge(`reset: ${use.reset}`, "warn"), meta(use.model, time(use.at))),
-    set(h(".meter.split"), { "--share": use.reusable }),
     meta(
+      set(h(".meter.split"), { "--share": use.reusable }),
       [h("i.key.repeated"), `${percent(use.reusable, 1)} repeated`],
       [h("i.key.fresh"), `${percent(1 - use.reusable, 1)} new`],
       reported && `the provider cached ${compact(use.cached_tokens)} of ${compact(use.input_tokens)} tokens`,

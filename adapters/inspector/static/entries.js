@@ -49,7 +49,7 @@ function drawMessage(event) {
       subject && h("strong", subject),
       prose(text, data.payload ? "code" : "") ?? h("span.muted", "No text."),
       data.images?.map(picture),
-      data.attachments?.length > 0 && meta(data.attachments.map((name) => [icon("file"), name])),
+      data.attachments?.length > 0 && meta(...data.attachments.map((name) => [icon("file"), name])),
     ),
   );
 }
@@ -78,15 +78,16 @@ function drawStep({ events, reply, calls, answered }) {
     link("", "session", { name: first.session, tab: "context", at: (asked ?? last).position }, "Context"),
   );
   const reasoning = reply && reasoningOf(reply);
-  const title = purpose ? `Asked on the side: ${purpose}` : `Step ${Number(id.match(/\d+/)?.[0]) || id}`;
+  const title = purpose ? h("span", `On the side: ${purpose}`) : h("strong", id.replace(/^step/, "Step "));
   return row(
     "spark",
     purpose ? "" : "accent",
-    top(last, h("strong", title), reply?.truncated && badge("cut off", "warn"), figures),
+    top(last, title, reply?.truncated && badge("cut off", "warn"), figures),
     events.filter((event) => event.type === "model.failed").map(drawConsequence),
-    reasoning && prose(reasoning, "reasoning", 300),
+    !purpose && prose(reasoning, "reasoning", 300),
     last.data.erased && h("p.muted", "[erased]"),
-    reply && !answered && prose(reply.text),
+    reply?.text && purpose && fold(".aside", "Reply", () => prose(reply.text)),
+    reply && !answered && !purpose && prose(reply.text),
     calls.map(drawCall),
   );
 }

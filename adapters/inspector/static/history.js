@@ -29,7 +29,7 @@ export async function history({ signal }) {
 }
 
 function drawMoment({ type, position, at, data }) {
-  const facts = ui.meta(`event ${position}`, ui.time(at), data.sessions?.map((name) => ui.sessionLink(name)) ?? []);
+  const facts = ui.meta(`event ${position}`, ui.time(at), ...(data.sessions ?? []).map((name) => ui.sessionLink(name)));
   if (type === "rollback.made") {
     return h(".row", ui.mark("rewind", "warn"), h(".body", h("strong", `Rolled back to event ${data.to}`), facts));
   }

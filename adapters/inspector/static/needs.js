@@ -103,7 +103,7 @@ function drawNeed(item, withSession) {
 function subjectOf({ kind, title, source, advice, data }) {
   if (kind === "approval") {
     const whole = ui.fields(data.arguments, Infinity);
-    const generic = data.preview.startsWith(`${data.tool}(`) || data.preview.startsWith(`${data.tool} {`);
+    const generic = data.preview.startsWith(`${data.tool}({`);
     return [
       h(".bubble", generic && whole ? whole : ui.prose(data.preview, "", Infinity)),
       ui.prose(data.reason, "muted"),
@@ -111,11 +111,14 @@ function subjectOf({ kind, title, source, advice, data }) {
     ];
   }
   if (kind === "unknown") {
-    return [h("p", "A call to ", h("code", source), " was cut off. It is not tried again until you say."), h(".bubble", ui.fields(data.arguments))];
+    return [h("p", "A call to ", h("code", source), " may or may not have taken effect. It is not repeated."), h(".bubble", ui.fields(data.arguments))];
   }
-  if (kind === "question") return ui.prose(data.text || data.reason || title, "bubble");
+  if (kind === "question") return ui.prose(questionOf(data) || title, "bubble");
   return [ui.prose(title), kind === "budget" && h("p.muted", `${advice}.`)];
 }
+
+/** Without its last line, which says how to answer from a terminal. */
+const questionOf = (data) => data.text?.replace(/\nTo answer: wakelog .*$/, "") ?? data.reason;
 
 /** The server's advice names the command that fits. Each has its button here. */
 export function actionsFor(item) {
@@ -127,7 +130,7 @@ export function actionsFor(item) {
     return [
       ui.button("Approve", () => done(post(`approvals/${id}/approve`), "Approved."), "primary"),
       ui.button("Deny", () => deny(id)),
-      item.data?.tool && ui.button("Edit", () => edit(id, item.data.arguments)),
+      item.data.tool && ui.button("Edit", () => edit(id, item.data.arguments)),
       why,
     ];
   }
@@ -177,7 +180,7 @@ function settle(id, happened) {
 }
 
 function answer({ id, session, title, data }, isNotice) {
-  const controls = [ui.prose(data?.text || title, "bubble"), ui.field("Your answer", ui.textarea("text", "", { required: true }))];
+  const controls = [ui.prose(questionOf(data) || title, "bubble"), ui.field("Your answer", ui.textarea("text", "", { required: true }))];
   const send = ({ text }) => (isNotice ? post(`questions/${id}/answer`, { text }) : post("events", { session, text }));
   ui.ask("Answer", "Send", controls, (values) => done(send(values), "Answered."));
 }
@@ -189,7 +192,7 @@ async function collect(id) {
 
 function dismissal(id) {
   const reason = () => ui.field("Why is it no longer needed?", ui.input("reason", { required: true }));
-  return ui.button("Dismiss", () => ui.ask("Dismiss", "Dismiss", reason(), (values) => done(post(`pending/${id}/dismiss`, values), "Dismissed.")), "quiet");
+  return ui.button("Dismiss", () => ui.ask("Dismiss", "Dismiss", reason(), (values) => done(post(`pending/${id}/cancel`, values), "Dismissed.")), "quiet");
 }
 
 export async function retryRun(session) {

@@ -1,7 +1,7 @@
 // The board of results that somebody waits for, from the request until they have arrived.
 
 import { get, keepFresh, ofType } from "./api.js";
-import { h, keyed } from "./dom.js";
+import { h, keyed, link } from "./dom.js";
 import { icon } from "./icons.js";
 import { KINDS, actionsFor, isOverdue } from "./needs.js";
 import * as ui from "./ui.js";
@@ -36,14 +36,16 @@ export async function pending({ signal }) {
 }
 
 async function closedLately() {
-  return (await get("pending", { status: "closed", newest: true, limit: CLOSED_SHOWN })).items;
+  const endings = await get("events", { type: "pending.closed", newest: true, limit: CLOSED_SHOWN });
+  const itemOf = ({ data }) => get("pending", { status: "closed", after: data.item - 1, limit: 1 });
+  return (await Promise.all(endings.items.map(itemOf))).flatMap((page) => page.items);
 }
 
 function drawItem(item) {
   const [sign, , headline] = KINDS[item.kind] ?? ["dot", "", item.kind];
-  // A decision needs its whole preview, which the session shows.
+  // A decision needs its whole preview, which the front screen shows.
   const decidedElsewhere = ["approval", "unknown", "question"].includes(item.kind);
-  const buttons = decidedElsewhere ? ui.button("Decide…", () => ui.go("session", { name: item.session, at: item.id })) : actionsFor(item);
+  const buttons = decidedElsewhere ? link(".button", "", {}, "Decide…") : actionsFor(item);
   return h(
     "article.card.note",
     h(".what.muted", icon(sign), headline.replace("Did this happen?", "Unknown effect"), isOverdue(item) && ui.badge("overdue", "bad"), item.closed && ui.badge(item.state, ENDINGS[item.state])),

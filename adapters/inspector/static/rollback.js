@@ -44,8 +44,8 @@ function drawPlan(plan, target) {
     part("Calls that are undone", plan.undos, deed),
     part("Memory and timers", plan.beliefs, belief),
     part("Files", plan.files, (file, index) => drawFile(file, target, index < DIFFS_OPEN)),
-    part("Inputs that are forgotten", plan.handled, (each) => [ui.prose(each.text), ui.meta(ui.sessionLink(each.session, each.position))]),
-    plan.sessions.length > 0 && ui.section("Conversations that are rewound", h(".card", ui.meta(plan.sessions.map((name) => ui.sessionLink(name))))),
+    part("Inputs that are forgotten", plan.handled, (each) => h(".top", h("span.line", each.text), ui.sessionLink(each.session, each.position))),
+    plan.sessions.length > 0 && ui.section("Conversations that are rewound", h(".card", ui.meta(...plan.sessions.map((name) => ui.sessionLink(name))))),
     plan.config_changes.length > 0 && ui.callout("warn", `These settings have changed since, and stay as they are: ${plan.config_changes.join(", ")}.`),
     h("p.muted", plan.spent_micros > 0 && `The ${dollars(plan.spent_micros)} spent since then stays spent. `, plan.queued > 0 && `Still queued: ${count(plan.queued, "input")}.`),
   ];

@@ -5,6 +5,7 @@ import { parsed } from "./format.js";
 import { isBookkeeping, isInput } from "./words.js";
 
 const ABOUT_A_CALL = /^(tool|job|gate|approval|mail)\./;
+const ROUTINE = ["job.requested", "tool.started", "tool.finished"];
 
 /** Entries are {kind, events}: an "event" alone, a "step" with `calls`, or a "call" that code made. */
 export function storyOf(events) {
@@ -49,8 +50,14 @@ export function storyOf(events) {
       if (type === "run.finished" && asking?.reply.text === data.text) asking.answered = true;
     }
   }
-  for (const step of entries) if (step.reply) step.calls = asAsked(step);
-  return entries;
+  for (const step of entries) if (step.reply && !step.reply.purpose) step.calls = asAsked(step);
+  return entries.filter((entry) => !isRoutine(entry));
+}
+
+/** Memory's own jobs run for every message. They are of interest only if something came of them. */
+function isRoutine({ kind, tool, events }) {
+  const uneventful = ({ type, data }) => ROUTINE.includes(type) && data.ok !== false;
+  return kind === "call" && tool.startsWith("memory_") && events.every(uneventful);
 }
 
 /** The reply holds each call's arguments but not its id. Ids count up in the reply's order. */

@@ -10,7 +10,7 @@ const STATUS_TONES = { done: "good", running: "info", queued: "info", waiting: "
 export const badge = (text, tone = "") => text && h(`span.badge.${tone}`, text);
 export const status = (name) => h(`span.badge.status.${STATUS_TONES[name] ?? ""}`, name);
 export const mark = (name, tone = "") => h(`span.mark.${tone}`, icon(name));
-export const meta = (...parts) => h(".meta", parts.flat().map((part) => part && h("span", part)));
+export const meta = (...parts) => h(".meta", parts.map((part) => part && h("span", part)));
 export const actions = (...buttons) => h(".actions", buttons);
 export const callout = (tone, ...children) => h(`.callout.${tone}`, children);
 export const section = (title, ...children) => h("section", h("h2", title), children);
@@ -37,11 +37,14 @@ export function toast(text, tone = "") {
   setTimeout(() => note.remove(), TOAST_MS);
 }
 
-/** While its action runs it ignores clicks, so nothing is done twice. A failure is shown. */
+/**
+ * While its action runs it ignores clicks, so nothing is done twice. A failure is shown.
+ * A primary one ignores the second click of a double click too: another item may have moved under it.
+ */
 export function button(label, action, kind = "") {
   const element = h(`button.button.${kind}`, label);
-  async function click() {
-    if (element.ariaBusy === "true") return;
+  async function click(event) {
+    if (element.ariaBusy === "true" || (event.detail > 1 && kind === "primary")) return;
     element.ariaBusy = "true";
     try {
       await action();

@@ -57,6 +57,8 @@ const WORDS = {
   "child.started": (d) => ["team", "accent", `Handed work to ${d.agent}`],
   "child.finished": (d) => ["team", FINISHES[d.status][1], `${d.agent} finished: ${d.status}`],
   "child.blocked": (d) => ["team", "warn", "A sub-agent needs you", d.reason],
+  "reply.awaited": (d) => ["clock", "", "Waits for a reply", d.about],
+  "pending.opened": (d) => ["board", "", `Pending: ${d.kind}, for the ${d.waiter}`],
   "mail.sent": (d) => ["mail", "good", `Sent “${d.subject}” to ${list([...d.to, ...d.cc])}`, d.text],
   "memory.written": (d) => ["memory", "accent", `Remembered (${d.tier})`, d.text],
   "memory.forgotten": () => ["memory", "", "Forgot a note"],
@@ -72,7 +74,7 @@ const WORDS = {
 
 const BOOKKEEPING = new Set(
   `agent.bound blob.stored file.seen gate.consulted input.admitted log.created mail.sending mailbox.read
-  memory.archived memory.indexed memory.shown notice.dispatched notice.held owner.waiting requests.carried
+  memory.archived memory.indexed memory.shown news.awaited notice.dispatched notice.held owner.waiting requests.carried
   run.joined run.started session.opened timer.armed timer.due timer.started tool.waiting tracking.ended
   tracking.started wait.ended wait.started webhook.body_seen wording.kept workflow.bound`.split(/\s+/),
 );
