@@ -99,6 +99,19 @@ def spend_stays_under_the_stop(billed):
     require("P7", max(billed.values(), default=0) <= STOP_MICROS, f"billed {dict(billed)}")
 
 
+async def results_stay_open_until_delivered(kernel, events):
+    ended = Counter(event.data["child"] for event in of_type(events, "child.finished"))
+    tasks = {item.child: item for item in await kernel.pending(status="all", kind="task", limit=1000)}
+    for started in of_type(events, "child.started"):
+        child = started.data["child"]
+        require("P8", ended[child] == 1, f"the result of {child} came {ended[child]} times")
+        require("P8", child in tasks, f"nothing records that someone waits for {child}")
+        # Nobody here ever collects an answer, so none can count as delivered.
+        require("P8", tasks[child].state != "delivered", f"{child}'s result reached nobody, and is closed")
+    closed = Counter(event.data["item"] for event in of_type(events, "pending.closed"))
+    require("P8", max(closed.values(), default=0) <= 1, "an item was closed twice")
+
+
 async def rollbacks_rewind_the_context(kernel, events):
     """An input that was taken in a range now hidden is in no later request. Written without the kernel's masks."""
     texts = {event.position: event.data["text"] for event in of_type(events, "message.received")}
@@ -152,6 +165,7 @@ async def check_all(kernel, world, acknowledged):
     await nothing_is_wedged(kernel, events, world.refusals)
     inputs_are_handled_once(events, acknowledged)
     await requests_can_be_rebuilt_and_only_grow(kernel, events, world.requests)
+    await results_stay_open_until_delivered(kernel, events)
     await rollbacks_rewind_the_context(kernel, events)
     erased_text_is_gone(events, acknowledged, world)
     await projections_can_be_rebuilt(kernel)

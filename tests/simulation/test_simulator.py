@@ -1,3 +1,5 @@
+import asyncio
+
 import pytest
 
 from tests.simulation.promises import Broken
@@ -68,6 +70,11 @@ def reserve_nothing(patch):
     patch(budget.Budget, "reserve", generous)
 
 
+def drop_results(patch):
+    patch("wakelog.kernel.children._report_to_parent", lambda *arguments: None)
+    patch("tests.simulation.promises.nothing_is_wedged", lambda *arguments: asyncio.sleep(0))
+
+
 def rewind_nothing(patch):
     patch("wakelog.projections.context.is_hidden", lambda ranges, position: False)
 
@@ -90,6 +97,7 @@ SABOTAGE = {
     "P5": change_the_prefix_silently,
     "P6": skip_the_gates,
     "P7": reserve_nothing,
+    "P8": drop_results,
     "P9": rewind_nothing,
     "P10": break_the_chain,
     "P11": never_recover,

@@ -84,10 +84,10 @@ class World:
             script, context_tokens=self.context_tokens, max_output_tokens=100, usd_per_call=0.01
         )
         instructions = self.random.choice(["Be kind.", "Be kind.", "Be brief."])
-        agent = wakelog.Agent(
-            "lead", model, instructions, [send, pay, put, look], max_steps=6, gates=[blocklist]
-        )
-        return {"agents": [agent], "config": {"budget": {"daily_usd": STOP_MICROS / 1.2e6}}}
+        tools = [send, pay, put, look]
+        lead = wakelog.Agent("lead", model, instructions, [*tools, "team"], max_steps=6, gates=[blocklist])
+        helper = wakelog.Agent("helper", model, tools=tools, max_steps=3, gates=[blocklist])
+        return {"agents": [lead, helper], "config": {"budget": {"daily_usd": STOP_MICROS / 1.2e6}}}
 
     async def _reply(self, worker, request):
         if worker.dead:
@@ -117,6 +117,7 @@ class World:
                 *call("send", to=self.random.choice(["a", "b", "forbidden", f"n{self._nonce}"])).calls * 3,
                 *call("pay", cents=self._nonce).calls,
                 *call("put").calls,
+                *call("delegate", agent="helper", task="Look into it.", acceptance="It is found.").calls,
                 *call("look", n=self._nonce).calls * 2,
                 ToolRequest("made up", "{"),
             ]
