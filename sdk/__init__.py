@@ -7,7 +7,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from wakelog.kernel.agents import Agent
-from wakelog.kernel.errors import BadInput, ConfigError, Conflict, Locked, NotFound, WakelogError
+from wakelog.kernel.errors import (
+    BadInput,
+    ConfigError,
+    Conflict,
+    Locked,
+    NotFound,
+    Overloaded,
+    StorageError,
+    TooLarge,
+    WakelogError,
+)
+from wakelog.kernel.events.base import types_named
 from wakelog.kernel.gates import Check, Gate, ask, gate, refuse
 from wakelog.kernel.models import Model
 from wakelog.kernel.ports import Clock, Store
@@ -15,7 +26,7 @@ from wakelog.kernel.tools import OutcomeUnknown, Tool, ToolContext, ToolError, T
 
 if TYPE_CHECKING:
     from wakelog.adapters.history.backups import restore
-    from wakelog.adapters.host import Host, Mode
+    from wakelog.adapters.host import Finding, Host, Mode
     from wakelog.adapters.operations.base import Upload
     from wakelog.kernel.answers import Result
     from wakelog.kernel.flows import Flow, StepFailed, workflow
@@ -28,6 +39,7 @@ __all__ = [
     "Check",
     "ConfigError",
     "Conflict",
+    "Finding",
     "Flow",
     "Gate",
     "Host",
@@ -36,9 +48,12 @@ __all__ = [
     "Model",
     "NotFound",
     "OutcomeUnknown",
+    "Overloaded",
     "Projection",
     "Result",
     "StepFailed",
+    "StorageError",
+    "TooLarge",
     "Tool",
     "ToolContext",
     "ToolError",
@@ -52,6 +67,7 @@ __all__ = [
     "refuse",
     "restore",
     "tool",
+    "types_named",
     "workflow",
 ]
 
@@ -59,6 +75,7 @@ _LOADED_ON_USE = {
     "Flow": "kernel.flows",
     "StepFailed": "kernel.flows",
     "workflow": "kernel.flows",
+    "Finding": "adapters.host",
     "Host": "adapters.host",
     "Kernel": "wiring",
     "Projection": "projections.views",

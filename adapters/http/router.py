@@ -1,12 +1,13 @@
 """The HTTP API: which routes there are, and who may use each."""
 
+import html
 import inspect
 from functools import cache
 from typing import Annotated, Any, get_origin
 
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.openapi.utils import get_openapi
-from fastapi.responses import RedirectResponse
+from fastapi.responses import HTMLResponse, RedirectResponse
 
 from wakelog.adapters.http import intake
 from wakelog.adapters.http.access import Access
@@ -26,6 +27,13 @@ _ERRORS: dict[int | str, dict[str, Any]] = {
     }
     for status in ("4XX", 503)
 }
+_SIGN_IN = (
+    '<!doctype html><html lang="en"><title>Wakelog</title>'
+    '<meta name="viewport" content="width=device-width"><meta name="color-scheme" content="light dark">'
+    '<form action="pair" style="margin-top: 30vh; text-align: center">'
+    '<button name="code" value="{code}" style="font-size: 1.2em; padding: 1em">Sign in to Wakelog</button>'
+    "</form>"
+)
 
 
 def build_router(kernel: Serving, names: frozenset[str] | None = None) -> APIRouter:
@@ -56,7 +64,9 @@ def build_router(kernel: Serving, names: frozenset[str] | None = None) -> APIRou
         return {"ok": True}
 
     @public.get("/pair", include_in_schema=False)
-    async def pair(request: Request, code: str) -> Response:
+    async def pair(request: Request, code: str, ask: bool = False) -> Response:
+        if ask:  # A link gets to a phone by chat or mail, whose preview would spend it.
+            return HTMLResponse(_SIGN_IN.format(code=html.escape(code)))
         if access.pair(code, request, response := RedirectResponse("./", 303)):
             return response
         return problem(401, "This link was used, or is too old. Make another with `wakelog pair`.")

@@ -11,7 +11,7 @@ from sqlalchemy import Connection, select
 
 from wakelog.adapters.operations.base import Limit, Operations, Page, Position, operation, page_of
 from wakelog.kernel.errors import BadInput, NotFound, nearest
-from wakelog.kernel.events.base import EVENT_TYPES
+from wakelog.kernel.events.base import types_named
 from wakelog.kernel.ports import END, Row
 from wakelog.projections.events import EventView, event_types, view_of
 from wakelog.projections.requests import RebuiltRequest, rebuild_request
@@ -34,7 +34,8 @@ class Looking(Operations):
         newest: bool = False,
     ) -> Page[EventView]:
         """List events, oldest or `newest` first. `type` is types or their first words, with commas."""
-        log, types = self.host.log, _types(type)
+        log = self.host.log
+        types = set() if type is None else {kind.type for kind in types_named(*type.split(","))}
         low, high = _span(after, at, newest)
         if session is not None:
             self._must_exist(session)
@@ -156,13 +157,3 @@ def _span(cursor: int, at: int | None, newest: bool) -> tuple[int, int]:
 
 def _last(rows: Iterable[Row], count: int) -> Iterator[Row]:
     yield from reversed(deque(rows, count))
-
-
-def _types(type: str | None) -> set[str]:
-    types: set[str] = set()
-    for word in [] if type is None else type.lower().split(","):
-        word = word.strip().rstrip(".*")
-        if not (found := {name for name in EVENT_TYPES if word in (name, name.partition(".")[0])}):
-            raise BadInput(f"There is no event type {word!r}. {nearest(word, EVENT_TYPES)}")
-        types |= found
-    return types

@@ -57,6 +57,8 @@ class DataFolder:
             raise StorageError(f"The data folder cannot be used: {error}") from error
         try:
             self.address_file.unlink(missing_ok=True)
+            if self.path.name == ".wakelog":  # It lies in a project, and holds the tokens and all the mail.
+                (self.path / ".gitignore").write_text("*\n")
             (self.path / f"holder{self._seat}").write_text(
                 f"process {os.getpid()} ({Path(sys.argv[0]).name})"
             )

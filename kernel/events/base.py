@@ -12,6 +12,8 @@ from typing import Annotated, Any, ClassVar, Generic, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
+from wakelog.kernel.errors import BadInput, nearest
+
 Json = dict[str, Any]
 T = TypeVar("T")
 Content = Annotated[T, "content"]
@@ -41,6 +43,16 @@ class Event(BaseModel):
     def upcast(cls, version: int, fields: Json) -> Json:
         """Turn the stored fields of `version` into those of the next version."""
         raise NotImplementedError
+
+
+def types_named(*names: str) -> tuple[type[Event], ...]:
+    """The classes of these event types. A first word, such as "tool", stands for all that begin with it."""
+    types: list[type[Event]] = []
+    for word in (name.strip().rstrip(".*").lower() for name in names):
+        if not (found := [k for name, k in EVENT_TYPES.items() if word in (name, name.partition(".")[0])]):
+            raise BadInput(f"There is no event type {word!r}. {nearest(word, EVENT_TYPES)}")
+        types += found
+    return tuple(types)
 
 
 class Subject(Event):

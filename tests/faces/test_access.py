@@ -62,6 +62,23 @@ async def test_the_ingest_token_does_not_speak_as_the_owner_or_use_up_their_ids(
     assert '<wakelog-untrusted source="message from the ingest token">' in text_of(model.requests[0])
 
 
+async def test_a_chats_preview_neither_spends_a_link_nor_is_signed_in(served):
+    async with served() as (kernel, http):
+        link = await kernel.pair()
+        preview = await http.get(f"{link.path}&ask=1")
+        assert link.path.partition("=")[2] in preview.text and "set-cookie" not in preview.headers
+        assert (await http.get(link.path)).status_code == 303
+        assert "<b>" not in (await http.get("pair", params={"code": '"><b>', "ask": 1})).text
+
+
+def test_no_link_is_made_for_an_address_that_the_server_would_turn_away(cli):
+    cli.write("wakelog.toml", '[server]\nhosts = ["Agent.example.com"]')
+    assert "whole address" in cli("pair", "--url", "agent.example.com", code=2).stderr
+    assert '["other.example.com"]' in cli("pair", "--url", "https://other.example.com:8443/", code=2).stderr
+    with cli.serve():
+        assert cli("pair", "--url", "https://agent.example.com").stdout.strip().endswith("&ask=1")
+
+
 async def test_a_pairing_link_works_once_and_not_when_old(served, clock):
     async with served(clock=clock) as (kernel, http):
         old = await kernel.pair()

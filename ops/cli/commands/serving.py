@@ -2,12 +2,15 @@
 
 import logging
 import sys
+from pathlib import Path
 
 import click
 
+from wakelog.adapters.config import FILE_NAME, Config
+from wakelog.adapters.http.settings import ServerSettings
 from wakelog.adapters.monitoring.logs import LineFormatter, log_events
 from wakelog.adapters.storage.folder import DataFolder
-from wakelog.kernel.errors import Conflict
+from wakelog.kernel.errors import BadInput, Conflict
 from wakelog.ops.cli.app import command
 from wakelog.ops.cli.connection import DATA, connect, open_here
 from wakelog.ops.cli.output import Output
@@ -44,8 +47,24 @@ async def serve(out: Output, port: int, host: str, verbose: bool) -> None:
 @click.option("--url", help="The server's address as the browser reaches it, if not the local one.")
 async def pair(out: Output, url: str | None) -> None:
     """Print a link that signs one browser in to the inspector. It works once, within ten minutes."""
+    if url:
+        _check_reachable(url)
     if (local := DataFolder(DATA).server_url()) is None:
         raise Conflict("No server is running here. Start one with `wakelog serve`.")
     async with connect(out, "write") as call:
-        link = f"{(url or local).rstrip('/')}/{(await call('pair')).path}"
+        link = f"{(url or local).rstrip('/')}/{(await call('pair')).path}{'&ask=1' if url else ''}"
     out.show({"link": link}) if out.json else click.echo(link)
+
+
+def _check_reachable(url: str) -> None:
+    """Or the browser would spend the link, and then be turned away."""
+    from wakelog.adapters.http.access import is_our_name
+
+    if not url.lower().startswith(("http://", "https://")):
+        raise BadInput(f"Give the whole address, such as https://{url}")
+    hosts = Config.load(Path(FILE_NAME)).table("server", ServerSettings, {}).hosts
+    name = url.split("/")[2]
+    if not is_our_name(name, frozenset(map(str.lower, hosts))):
+        raise BadInput(
+            f'Add hosts = ["{name.partition(":")[0]}"] under [server] in {FILE_NAME}, and restart the server.'
+        )
