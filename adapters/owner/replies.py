@@ -19,6 +19,7 @@ from wakelog.kernel.fences import defused
 from wakelog.kernel.intake import add_note
 from wakelog.kernel.transaction import Transaction
 from wakelog.kernel.waits import open_wait
+from wakelog.projections.pending import OPEN
 
 Kind = Literal["approval", "unknown", "question"]
 
@@ -56,7 +57,9 @@ def subject_of(tx: Transaction, notice: Record[NoticeRaised]) -> tuple[Kind, Rec
 
 
 def is_moot(tx: Transaction, notice: Record[NoticeRaised]) -> bool:
-    """It asks for an approval or a settling that has been dealt with since."""
+    """It asks for an approval or a settling that has been dealt with since, or its result was collected."""
+    if notice.event.topic == "result":
+        return all(item.notice != notice.position for item in tx.get(OPEN, notice.stream) or ())
     match subject_of(tx, notice):
         case ("approval", request):
             wait = open_wait(tx, request.stream, request.event.key)
