@@ -45,13 +45,17 @@ class PostgresPresence:
 
     def claim(self, duty: str) -> bool:
         self._query("SELECT 1")  # Finds out if the connection, and the duty with it, is gone.
-        key = crc32(duty.encode()) >> 1
         if (
             duty not in self._duties
-            and self._query("SELECT pg_try_advisory_lock(%s, %s::int)", DUTIES, key)[0][0]
+            and self._query("SELECT pg_try_advisory_lock(%s, %s::int)", DUTIES, _key(duty))[0][0]
         ):
             self._duties.add(duty)
         return duty in self._duties
+
+    def give_up(self, duty: str) -> None:
+        if duty in self._duties:
+            self._duties.discard(duty)
+            self._query("SELECT pg_advisory_unlock(%s, %s::int)", DUTIES, _key(duty))
 
     def listen(self, on_news: Callable[[], object]) -> None:
         threading.Thread(target=self._listen, args=(on_news,), name="wakelog-listener", daemon=True).start()
@@ -105,3 +109,7 @@ class PostgresPresence:
                 time.sleep(HEARTBEAT_S)
             except RuntimeError:  # The event loop has closed.
                 return
+
+
+def _key(duty: str) -> int:
+    return crc32(duty.encode()) >> 1

@@ -32,12 +32,14 @@ def clock():
 
 
 @pytest.fixture
-def open_kernel(tmp_path, monkeypatch):
+def open_kernel(tmp_path, monkeypatch, request):
     """`async with open_kernel(*agents, **options)`, in an empty working folder. Open it again to restart.
 
     On the way out the log must verify, every session must replay, and nothing may have faulted.
     """
     monkeypatch.chdir(tmp_path)
+    if request.config.getoption("store") == "postgres":
+        request.getfixturevalue("on_postgres")
 
     @asynccontextmanager
     async def opened(*agents, faults=0, **options):

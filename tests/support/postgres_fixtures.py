@@ -1,4 +1,7 @@
-"""A throwaway PostgreSQL server on loopback. Tests skip where it is not installed, except in CI."""
+"""A throwaway PostgreSQL server on loopback. Tests skip where it is not installed, except in CI.
+
+`pytest --store postgres` runs the tests that use `open_kernel` on it, but for those marked `sqlite`.
+"""
 
 import itertools
 import os
@@ -9,6 +12,21 @@ import tempfile
 from pathlib import Path
 
 import pytest
+
+
+def pytest_addoption(parser):
+    parser.addoption("--store", choices=["sqlite", "postgres"], default="sqlite", help="for `open_kernel`")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "sqlite: needs the log to be a file in its data folder")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("store") == "postgres":
+        kept = [i for i in items if "open_kernel" in i.fixturenames and not i.get_closest_marker("sqlite")]
+        config.hook.pytest_deselected(items=list(set(items) - set(kept)))
+        items[:] = kept
 
 
 class Postgres:
@@ -52,3 +70,23 @@ def postgres():
 @pytest.fixture
 def postgres_url(postgres):
     return postgres.new_database()
+
+
+@pytest.fixture(scope="session")
+def reused_database(postgres):
+    return postgres.new_database()
+
+
+@pytest.fixture
+def on_postgres(reused_database, monkeypatch):
+    """Whatever the test opens shares one empty log. Emptying a database is quicker than making one."""
+    import psycopg
+
+    with psycopg.connect(reused_database, autocommit=True) as connection:
+        connection.execute(
+            "SELECT pg_terminate_backend(pid) FROM pg_stat_activity "
+            "WHERE datname = current_database() AND pid != pg_backend_pid()"
+        )
+        connection.execute("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
+    monkeypatch.setenv("WAKELOG_STORE", reused_database)
+    return reused_database
