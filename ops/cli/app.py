@@ -18,6 +18,14 @@ from wakelog.ops.cli.output import Output, printable
 EXIT_NOT_OK = 1
 """The command worked, and the answer is no: a failed run, a divergence, a bad event."""
 EXIT_ERROR = 2
+SECTIONS = {
+    "Start": "demo init doctor serve pair",
+    "Give work": "run chat feed resume retry cancel",
+    "Look": "sessions log context why audit spend budget",
+    "Decide": "pending approvals approve deny settle answer collect confirm dismiss grant grants revoke",
+    "Go back": "replay fork diff snapshot snapshots rollback",
+    "Keep": "verify erase rebuild backup restore move import export",
+}
 
 
 class Group(click.Group):
@@ -30,8 +38,26 @@ class Group(click.Group):
         )
 
 
+class Sections(click.Group):
+    """Lists the commands by what they are for."""
+
+    def format_commands(self, context: click.Context, formatter: click.HelpFormatter) -> None:
+        left = dict(sorted(self.commands.items()))
+        for title, names in (*SECTIONS.items(), ("More", "")):
+            listed = [(name, left.pop(name)) for name in names.split() or list(left) if name in left]
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(11), _summary(each)) for name, each in listed])
+
+
+def _summary(command: click.Command) -> str:
+    if isinstance(command, click.Group):
+        return ", ".join(sorted(command.commands))
+    return command.get_short_help_str(94)
+
+
 @click.group(
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110, "terminal_width": 110}
+    cls=Sections,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110, "terminal_width": 110},
 )
 @click.version_option(package_name="wakelog")
 @click.option(
@@ -47,7 +73,7 @@ def cli(folder: Path | None, json: bool) -> None:
 def group(words: list[str]) -> click.Group:
     found: click.Group = cli
     for word in words:
-        child = found.commands.setdefault(word, Group(word, help=f"Work with {word}."))
+        child = found.commands.setdefault(word, Group(word))
         assert isinstance(child, click.Group), f"{word} is both a command and a group"
         found = child
     return found
