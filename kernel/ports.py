@@ -26,6 +26,8 @@ class Presence(Protocol):
     def claim(self, duty: str) -> bool:
         """Take or keep a duty that only one worker may have. It is lost with the worker's lease."""
 
+    def give_up(self, duty: str) -> None: ...
+
     def listen(self, on_news: Callable[[], object]) -> None:
         """Call back, from any thread, after anyone's commit and at least once a second."""
 

@@ -20,6 +20,7 @@ class Worker:
         self.dead = False
         self.kernel = None
         self.tasks = []
+        self.duties = set()
         self.on_news = None
         self.context = contextvars.copy_context()
         self.context.run(current_worker.set, self)
@@ -87,7 +88,12 @@ class Worker:
         return {worker.id for worker in self.world.workers if not worker.dead}
 
     def claim(self, duty):
-        return self.id == min(self.alive(), default=0)
+        if not any(duty in other.duties for other in self.world.workers if not other.dead):
+            self.duties.add(duty)
+        return duty in self.duties
+
+    def give_up(self, duty):
+        self.duties.discard(duty)
 
     def listen(self, on_news):
         async def backstop():
