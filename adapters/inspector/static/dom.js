@@ -65,7 +65,7 @@ export function keyed(parent, items, keyOf, draw, versionOf = JSON.stringify) {
   for (const item of items) {
     const [key, version] = [keyOf(item), versionOf(item)];
     const old = before.get(key);
-    now.set(key, old?.version === version ? old : { version, node: succeed(old?.node, draw(item)) });
+    now.set(key, old && old.version === version ? old : { version, node: succeed(old?.node, draw(item)) });
   }
   for (const [key, { node }] of before) if (!now.has(key)) node.remove();
   let next = parent.firstChild;
