@@ -13,7 +13,7 @@ from sqlalchemy import Connection, Select, select
 from wakelog.adapters.operations.base import Limit, Operations, Page, Position, T, operation, page_of
 from wakelog.adapters.pending import owner
 from wakelog.adapters.pending.items import close, items_of
-from wakelog.adapters.pending.wording import Lookup, advice_for, result_of, text_of, title_of
+from wakelog.adapters.pending.wording import COLLECTORS, Lookup, advice_for, result_of, text_of, title_of
 from wakelog.kernel.errors import BadInput, Conflict, NotFound, nearest
 from wakelog.kernel.events.base import Record, moment
 from wakelog.kernel.events.pending import Ending, Kind, PendingClosed, Progress, Route
@@ -132,7 +132,7 @@ class Pending(Operations):
 
     @operation("POST /v1/pending/{id}/collect", "collect", "write")
     async def collect(self, id: Position) -> Collected:
-        """Show a result that has not reached you, and close its item."""
+        """Show a result that has not been delivered. If it is you who waited, that closes its item."""
 
         def take(tx: Transaction, item: Item) -> Collected:
             if not (item.answer or item.result):
@@ -177,7 +177,8 @@ class Pending(Operations):
 def _collected(tx: Transaction, item: Item) -> Collected:
     """One answer can pass on several results."""
     for each in items_of(tx, item.session):
-        if each.id == item.id or (item.answer and each.answer == item.answer):
+        same = each.id == item.id or (item.answer and each.answer == item.answer)
+        if same and each.waiter in COLLECTORS:
             close(tx, each, "delivered")
     record = result_of(item, tx.record)
     return Collected(record.stream, record.position, text_of(record))

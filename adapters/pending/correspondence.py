@@ -141,13 +141,17 @@ def _pass_on(tx: Transaction, record: Record[Any], match: str) -> bool:
         tx.append(item.session, WaitEnded(key=item.key, why="it came"))
         if item.session == record.stream:
             continue
-        session, sources = tx.session(item.session), (record.position,)
+        session, sources = tx.session(item.session), (record.position, item.id)
         shown, whence = event.prompt, "webhook"
         if type(event) is MailReceived:
             proof = "proven" if event.authenticated else "NOT proven"
             shown, whence = f"Subject: {event.subject}\n\n{event.text}", f"mail from {event.address}, {proof}"
         text, blobs = excerpt(tx, shown, sources=sources)
-        text = f"Item {item.id} has come. Session {record.stream} has it too.\n{fenced(whence, text)}"
+        # A rollback may have hidden why the session waits.
+        about = fenced("what you awaited", tx.record(item.id).event.about)
+        text = (
+            f"Item {item.id} has come. Session {record.stream} has it too.\n{about}\n{fenced(whence, text)}"
+        )
         # Another session's event is private, except to the owner.
         private = event.sensitive or (type(event) is WebhookReceived and not asker_of(session).owner)
         marks = {"untrusted": True, "sensitive": private}

@@ -95,15 +95,18 @@ class Patrol:
 
     def _nudge(self, tx: Transaction, item: Item, why: str) -> None:
         text = _NUDGES[why].format(**item._asdict())
-        more: dict[str, Any] = {"wakes": not getattr(tx.session(item.session), "run", None)}
+        busy = bool(getattr(tx.session(item.session), "run", None))
+        due, more = tx.now + self._registry.delays_ms[PATROL], dict[str, Any](wakes=not busy)
+        if item.result and busy:
+            chase(tx, item, why, due=due)  # It may be passing it on just now.
+            return
         if item.result:
             # Compaction or a rollback may have taken it out of the context.
             note = tx.record(item.result)
             text += f"\n{note.event.prompt}"
             more |= note.event.model_dump(include={"untrusted", "sensitive", "blobs"})
-            more |= {"sources": (note.position,), "wakes": True}
+            more |= {"sources": (note.position,)}
         shown = add_note(tx, item.session, NUDGE, text, **more).position
-        due = tx.now + self._registry.delays_ms[PATROL]
         chase(tx, item, why, due=due, result=shown if item.result else 0)
 
 

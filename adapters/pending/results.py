@@ -263,7 +263,9 @@ def _notice_raised(tx: Transaction, notice: Record[NoticeRaised]) -> None:
         own_words = event.topic == "agent" and item.waiter != "parent" and _was_seen(tx, item)
         unsent = event.topic == "unsent answer" and _carries(tx, event, item.answer)
         if not item.notice and (own_words or unsent):
-            chase(tx, item, "passed on", told=True, notice=notice.position)
+            # Telling the owner does not reach a customer who waits.
+            delivers = item.waiter in ("owner", "owner's mail")
+            chase(tx, item, "passed on", told=True, notice=notice.position if delivers else 0)
 
 
 def _notice_delivered(tx: Transaction, delivered: Record[NoticeDelivered]) -> None:

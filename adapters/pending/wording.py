@@ -11,6 +11,8 @@ from wakelog.kernel.fences import ERASED
 from wakelog.projections.pending import Item
 
 TITLE_CHARS = 160
+COLLECTORS = ("owner", "owner's mail", "caller")
+"""The waiters who have a result once it is collected."""
 
 Lookup = Callable[[int], Record[Any]]
 
@@ -61,7 +63,7 @@ def advice_for(item: Item, lookup: Lookup) -> str:
     dismiss = f'wakelog dismiss {id} --reason "..."'
     match item.kind:
         case _ if item.answer or item.result:
-            return f"wakelog collect {id}"
+            return f"wakelog collect {id}" + ("" if item.waiter in COLLECTORS else f", then {dismiss}")
         case "approval":
             return f"wakelog approve {id}, or wakelog deny {id}"
         case "unknown":

@@ -3,7 +3,7 @@
 import pytest
 
 import wakelog
-from tests.support.mail_fixtures import CUSTOMER, OWNER, feed, from_owner, letter
+from tests.support.mail_fixtures import CUSTOMER, OWNER, feed, free_port, from_owner, letter
 from tests.support.scripts import lead, logged, playing, text_of
 from tests.support.team_fixtures import (
     delegating,
@@ -114,6 +114,9 @@ async def test_the_models_word_does_not_deliver_a_result_to_a_customer(open_kern
         assert await states(kernel) == ["answered"]
         await pass_time(kernel, clock, 120, step=30)
         assert await states(kernel) == ["delivered" if obeys else "answered"]
+        if not obeys:
+            assert (await kernel.collect((await kernel.pending(kind="task"))[0].id)).text == "42"
+            assert await states(kernel) == ["answered"], "the owner is not the one who waits"
         assert post.texts(CUSTOMER) == (["We have 42."] if obeys else [])
         assert ["not passed on" in text for text in post.texts(OWNER)] == ([] if obeys else [True])
 
@@ -227,3 +230,18 @@ async def test_open_items_show_in_hot_memory_and_survive_a_rollback(open_kernel,
         await kernel.run("lead", "And now?", session="s")
         shown = text_of(boss.model.requests[-1])
         assert "Any news?" not in shown and f"{item.id}: task from worker" in shown
+
+
+async def test_a_result_that_is_collected_while_mail_is_down_is_not_mailed_too(open_kernel, post, clock):
+    go, slow = slow_worker()
+    down = post.config(smtp=f"smtp://127.0.0.1:{free_port()}")
+    async with open_kernel(delegating(), slow, config=down, clock=clock) as kernel:
+        await kernel.run("lead", "How much stock?")
+        go.set()
+        await quiet(kernel)
+        await pass_time(kernel, clock, 2)
+        (item,) = await kernel.pending(kind="task")
+        assert item.told and (await kernel.collect(item.id)).text == "Result: 42"
+    async with open_kernel(delegating(), slow, config=post.config(), clock=clock) as kernel:
+        await pass_time(kernel, clock, 120, step=60)
+        assert not post.sent()

@@ -42,12 +42,13 @@ def slow_worker(answer="42"):
 
 
 async def quiet(kernel, held=0):
-    """Wait until nothing is in flight but `held` attempts."""
+    """Wait until nothing is in flight but `held` attempts. That can be a function."""
     runtime, calm = kernel.host.runtime, 0
     async with asyncio.timeout(30):
         while calm < 3:
             await asyncio.sleep(0.002)
-            busy = runtime.ledger.busy or runtime.attempts.chores or len(runtime.attempts.flights) > held
+            allowed = held() if callable(held) else held
+            busy = runtime.ledger.busy or runtime.attempts.chores or len(runtime.attempts.flights) > allowed
             calm = 0 if busy else calm + 1
 
 
