@@ -52,7 +52,7 @@ def lead(request: ModelRequest) -> Reply:
             steps += [_reply(f"Dear [customer name], {news}"), _reply(news), _reply(news)]
     elif IN_STOCK[2] in seen:
         steps = [_ask_warehouse("brass lamps")]
-        if found and 'topic="patrol"' not in seen:
+        if found and 'topic="patrol"' not in seen.partition(found)[2]:
             return say("Good to know.")
         if found:
             steps.append(_reply(found))
