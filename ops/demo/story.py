@@ -117,7 +117,8 @@ async def _patrol(seen: Evidence) -> Lines:
         yield line
     shrug = seen.find("model.responded", seen.find("child.finished", mail), tools=[])
     yield Line("lead", f'says "{shrug.data["text"]}" and writes to nobody', shrug.position)
-    chased = seen.find("pending.chased", mail, why="not passed on")
+    nudge = seen.find("note.added", shrug, topic="patrol")
+    chased = seen.find("pending.chased", nudge, result=nudge.position)
     yield Line("patrol", f"finds the result {chased.data['why']}, and nudges the lead", chased.position)
     sent = seen.find("mail.sent", mail, to=[BUYER])
     expect(sent.position > chased.position, "The reply went out before the patrol came.")
