@@ -16,6 +16,7 @@ from wakelog.kernel.session import Session
 from wakelog.kernel.transaction import Transaction
 
 MAX_SESSION_NAME_CHARS = 200
+HEADLINE_CHARS = 200
 TIME_NOTE_EVERY_MS = 60_000
 
 SEEN: Fold[tuple[int, str]] = Fold(
@@ -87,6 +88,19 @@ def tell_owner(
     tx: Transaction, session: str | None, topic: str, subject: str, text: str, **more: Any
 ) -> None:
     tx.append(session or SYSTEM, NoticeRaised(topic=topic, subject=subject, text=text, **more))
+
+
+def tell_of_work(tx: Transaction, session: str, topic: str, subject: str, text: str, source: int) -> None:
+    """Like `tell_owner`, and says what the session is working on: its name tells the owner nothing."""
+    requests = (tx.record(each.position) for each in tx.session(session).requests[-1:])
+    about = [request for request in requests if not request.erased]
+    text += "".join(f"\n\nIt is about:\n> {headline_of(request.event)}" for request in about)
+    tell_owner(tx, session, topic, subject, text, sources=(source, *(request.position for request in about)))
+
+
+def headline_of(request: Input) -> str:
+    line = " ".join(request.headline[: 4 * HEADLINE_CHARS].split())
+    return line if len(line) <= HEADLINE_CHARS else f"{line[: HEADLINE_CHARS - 1]}…"
 
 
 def note_the_time(tx: Transaction, record: Record[InputAdmitted]) -> None:

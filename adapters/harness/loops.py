@@ -14,7 +14,7 @@ from wakelog.kernel.events.gates import GateBlocked
 from wakelog.kernel.events.sessions import RunCancelled
 from wakelog.kernel.events.tools import ToolFinished
 from wakelog.kernel.gates import Check, Gate, Judgement, refuse
-from wakelog.kernel.intake import tell_owner
+from wakelog.kernel.intake import tell_of_work
 from wakelog.kernel.loop import Conversation
 from wakelog.kernel.runtime import Runtime
 from wakelog.kernel.transaction import Transaction
@@ -102,4 +102,4 @@ def _trip_breaker(tx: Transaction, record: Record[Any], most: int) -> None:
     tx.append(session.name, RunCancelled(status="stopped", reason=reason, sources=(record.position,)))
     text = f"{reason}\n\nTo look: wakelog log {session.name}\nTo let it go on: wakelog retry {session.name}"
     subject = f"{session.agent} keeps failing, and has stopped"
-    tell_owner(tx, session.name, "breaker", subject, text, sources=(record.position,))
+    tell_of_work(tx, session.name, "breaker", subject, text, record.position)

@@ -7,7 +7,7 @@ from wakelog.kernel import standing
 from wakelog.kernel.addresses import canonical
 from wakelog.kernel.events.base import Record, moment
 from wakelog.kernel.events.gates import ApprovalExpired, ApprovalRequested
-from wakelog.kernel.intake import tell_owner
+from wakelog.kernel.intake import tell_of_work
 from wakelog.kernel.transaction import Transaction
 from wakelog.projections.approvals import APPROVALS
 
@@ -34,14 +34,14 @@ def _announce(tx: Transaction, record: Record[ApprovalRequested], zone: tzinfo) 
         f"To allow it once: wakelog approve {id}\nTo refuse it: wakelog deny {id}"
     )
     subject = f"Approval {id}: {request.tool or request.stage}"
-    tell_owner(tx, record.stream, "approval", subject, text, sources=(id,))
+    tell_of_work(tx, record.stream, "approval", subject, text, id)
 
 
 def _announce_expiry(tx: Transaction, expired: Record[ApprovalExpired]) -> None:
     record = tx.record(expired.cause)
     text = f"{_what(tx, record)} was not approved in time, so it was refused.\n\n{_shown(record)}"
     subject = f"Approval {record.position} expired"
-    tell_owner(tx, record.stream, "approval expired", subject, text, sources=(record.position,))
+    tell_of_work(tx, record.stream, "approval expired", subject, text, record.position)
 
 
 def _what(tx: Transaction, record: Record[ApprovalRequested]) -> str:

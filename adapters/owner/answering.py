@@ -12,6 +12,7 @@ from wakelog.adapters.mail.outbox import retry_after_s
 from wakelog.adapters.mail.proposals import owner_tally, reply_to_sender
 from wakelog.adapters.owner.outbox import mail_owner, request_delivery, sender_of
 from wakelog.adapters.owner.replies import decide, subject_of
+from wakelog.kernel.children import expects_news
 from wakelog.kernel.events.base import Record, WaitEnded
 from wakelog.kernel.events.gates import GateBlocked
 from wakelog.kernel.events.mail import MailReceived, MailSending
@@ -89,6 +90,8 @@ class Answering:
 
     def _finished(self, tx: Transaction, finished: Record[RunFinished]) -> None:
         session, run = tx.session(finished.stream), finished.event
+        if run.status == "done" and not run.text.strip() and expects_news(tx, session):
+            return  # It has only ended its turn, so the owner still waits.
         mails: list[Record[Any]] = [
             r for r in session.requests if type(r.event) is MailReceived and r.event.owner
         ]

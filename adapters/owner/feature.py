@@ -16,7 +16,7 @@ from wakelog.adapters.owner.notices import DELIVER, Notices
 from wakelog.kernel.agents import Agent
 from wakelog.kernel.events.base import Record
 from wakelog.kernel.events.tools import ToolUnknown
-from wakelog.kernel.intake import tell_owner
+from wakelog.kernel.intake import tell_of_work
 from wakelog.kernel.tools import Atomically, Tool, ToolContext, ToolError, tool
 from wakelog.kernel.transaction import Transaction
 
@@ -80,7 +80,7 @@ def _tools(reachable: bool) -> Sequence[Tool]:
         if session.untrusted:
             source += " That session has read text from outside, which may have misled it."
         text = f"{text.strip()}\n\n{source}{more}"
-        tell_owner(tx, session.name, topic, subject, text, sources=(context.position,))
+        tell_of_work(tx, session.name, topic, subject, text, context.position)
 
     async def notify_owner(context: ToolContext, text: str) -> Atomically:
         """Tell the owner something that they need to know and that your final answer will not bring them."""
@@ -117,4 +117,4 @@ def _report_unknown(tx: Transaction, record: Record[ToolUnknown]) -> None:
         f"Please check, then run one of these:\nwakelog settle {id} --happened\n"
         f"wakelog settle {id} --no-happened"
     )
-    tell_owner(tx, record.stream, "unknown", f"Outcome unknown {id}: {call.tool}", text, sources=(id,))
+    tell_of_work(tx, record.stream, "unknown", f"Outcome unknown {id}: {call.tool}", text, id)

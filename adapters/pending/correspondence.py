@@ -9,15 +9,15 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from wakelog.adapters.host import Host
-from wakelog.adapters.mail.folds import ANSWERED_BY_HAND, by_hand_key
+from wakelog.adapters.mail.folds import ANSWERED_BY_HAND, BLOCKED, by_hand_key
 from wakelog.adapters.mail.headers import fold_address
 from wakelog.adapters.mail.office import HARMLESS
 from wakelog.adapters.pending.items import MINUTE_MS, PATROL, Registry, close, items_of, matching
 from wakelog.kernel.errors import nearest
 from wakelog.kernel.events.base import Record, WaitEnded
-from wakelog.kernel.events.mail import MailFound, MailReceived, MailSent
+from wakelog.kernel.events.mail import MAILBOX, AddressBlocked, MailFound, MailReceived, MailSent
 from wakelog.kernel.events.pending import ReplyAwaited
-from wakelog.kernel.events.sessions import InputAdmitted, WebhookReceived
+from wakelog.kernel.events.sessions import InputAdmitted, RunFinished, WebhookReceived
 from wakelog.kernel.excerpts import excerpt
 from wakelog.kernel.fences import fenced
 from wakelog.kernel.intake import add_note
@@ -35,6 +35,7 @@ class Correspondence:
         host.runtime.react(InputAdmitted, self._admitted)
         host.runtime.react(MailSent, _mail_sent)
         host.runtime.react(MailFound, _answered_by_hand)
+        host.runtime.react(RunFinished, _close_if_unsubscribed)
         host.runtime.react(ReplyAwaited, self._awaited)
 
     def tools(self) -> list[Tool]:
@@ -178,6 +179,16 @@ def _mail_sent(tx: Transaction, sent: Record[MailSent]) -> None:
         reaches = item.key in mail.correspondents and item.id < (mail.answers or sent.position)
         if reaches or item.id == mail.answers:
             close(tx, item, "delivered")
+
+
+def _close_if_unsubscribed(tx: Transaction, finished: Record[RunFinished]) -> None:
+    """Whoever asks for no more mail waits for no reply. What they write later is open like any mail."""
+    for item in items_of(tx, finished.stream, "mail"):
+        if tx.get(BLOCKED, item.key) == "recipient" and any(
+            type(record.event) is AddressBlocked and item.key in record.event.correspondents
+            for record in tx.history(MAILBOX, item.id)
+        ):
+            close(tx, item, "resolved", "The sender has unsubscribed.")
 
 
 def _answered_by_hand(tx: Transaction, found: Record[MailFound]) -> None:

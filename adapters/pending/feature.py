@@ -13,6 +13,7 @@ from wakelog.adapters.pending.patrol import Patrol
 from wakelog.adapters.pending.results import Results
 from wakelog.adapters.pending.showing import for_hot_memory, for_pins
 from wakelog.kernel.events.base import WaitEnded
+from wakelog.kernel.events.sessions import RunFinished
 from wakelog.projections.pending import FOLDS, REGISTRY
 
 
@@ -27,6 +28,8 @@ def install(host: Host) -> None:
     host.parts[Results] = Results(host, registry, can_mail)
     tools = cache(Correspondence(host, registry).tools)
     host.toolsets["replies"] = lambda agent: tools()
-    runtime.react(WaitEnded, Patrol(registry, can_mail).wait_ended)
+    patrol = Patrol(registry, host.parts[Office])
+    runtime.react(WaitEnded, patrol.wait_ended)
+    runtime.react(RunFinished, patrol.run_finished)
     host.parts[OpenItems].providers.append(for_hot_memory)
     host.parts[Pins].providers.append(for_pins)

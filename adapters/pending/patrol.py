@@ -7,13 +7,15 @@ Debts, and mail that the agent chose not to answer, wait for one daily digest.
 from collections.abc import Sequence
 from typing import Any
 
+from wakelog.adapters.mail.office import Office
 from wakelog.adapters.pending.items import DIGEST, HAND_OVER, PATROL, Registry, chase, find, items_of
-from wakelog.adapters.pending.results import NUDGE, tell_of_failure
+from wakelog.adapters.pending.results import FAILED_UNSEEN, NUDGE, tell_of_failure
 from wakelog.adapters.pending.wording import advice_for, result_of, text_of, title_of
 from wakelog.kernel.children import children_of
 from wakelog.kernel.events.base import Record, WaitEnded
 from wakelog.kernel.events.log import NoticeRaised
 from wakelog.kernel.events.pending import PENDING
+from wakelog.kernel.events.sessions import RunFinished
 from wakelog.kernel.intake import add_note, tell_owner
 from wakelog.kernel.loop import Conversation
 from wakelog.kernel.transaction import Transaction
@@ -33,9 +35,9 @@ _NUDGES = {
 
 
 class Patrol:
-    def __init__(self, registry: Registry, can_mail: bool) -> None:
+    def __init__(self, registry: Registry, office: Office) -> None:
         self._registry = registry
-        self._can_mail = can_mail
+        self._office = office
 
     def wait_ended(self, tx: Transaction, ended: Record[WaitEnded]) -> None:
         if ended.stream != PENDING:
@@ -44,6 +46,17 @@ class Patrol:
             _digest(tx)
         else:
             self._round(tx, hand_over_only=ended.event.key == HAND_OVER)
+
+    def run_finished(self, tx: Transaction, finished: Record[RunFinished]) -> None:
+        """A round that found the agent busy kept its nudge back."""
+        for item in items_of(tx, finished.stream, "task"):
+            waits = item.waiter == "correspondent" and item.result and item.nudged and not item.told
+            if not waits or finished.event.status != "done" or _is_in_other_hands(tx, item):
+                continue
+            if tx.record(item.result).event.topic != NUDGE and not getattr(
+                tx.session(item.session), "has_news", True
+            ):
+                self._nudge(tx, item, _why(item))
 
     def _round(self, tx: Transaction, hand_over_only: bool) -> None:
         alerts: list[tuple[Item, str]] = []
@@ -58,7 +71,7 @@ class Patrol:
             elif tx.position - start + len(alerts) >= MAX_CHASED_AT_ONCE:
                 armed.add(HAND_OVER if hand_over_only else _MORE)
             elif (item := find(tx, session, id)) and tx.get(WATCHED, str(id)):
-                if item.kind == "failure":
+                if item.kind == "failure" and not item.match.startswith(FAILED_UNSEEN):
                     tell_of_failure(tx, tx.record(item.id))
                     chase(tx, item, "failed", told=True)
                 elif item.answer and item.waiter == "owner":
@@ -75,11 +88,13 @@ class Patrol:
     def _chase(self, tx: Transaction, item: Item) -> str:
         """Take the next step about an item that is due. Gives the reason, if that is to alert the owner."""
         why, session = _why(item), tx.session(item.session)
-        if why in ("overdue", "unanswered") and _is_in_other_hands(tx, item):
+        if item.kind == "failure":
+            return why
+        if why != "not picked up" and _is_in_other_hands(tx, item):
             return ""
         can_act = isinstance(session, Conversation) and session.last_status in (None, "done")
         if item.kind == "mail":
-            can_act = can_act and self._can_mail and not _was_escalated(tx, item)
+            can_act = can_act and self._can_reply(tx, item) and not _was_escalated(tx, item)
         if can_act and not (item.nudged or item.answer or item.kind == "tool"):
             self._nudge(tx, item, why)
         elif item.kind == "mail" and _was_escalated(tx, item):
@@ -92,6 +107,10 @@ class Patrol:
         else:
             return why
         return ""
+
+    def _can_reply(self, tx: Transaction, mail: Item) -> bool:
+        address = tx.record(mail.about).event.address
+        return bool(self._office.settings.smtp) and not self._office.why_blocked(tx, address)
 
     def _nudge(self, tx: Transaction, item: Item, why: str) -> None:
         text = _NUDGES[why].format(**item._asdict())
@@ -117,6 +136,8 @@ def _watched(tx: Transaction) -> list[tuple[int, tuple[str, int | None]]]:
 def _why(item: Item) -> str:
     if item.kind == "mail":
         return "unanswered"
+    if item.kind == "failure":
+        return "failed"
     if item.answer or item.result:
         return "not passed on"
     return "not picked up" if (item.kind, item.state) == ("task", "requested") else "overdue"
@@ -128,6 +149,13 @@ def _is_at_work(tx: Transaction, session: str) -> bool:
 
 def _is_in_other_hands(tx: Transaction, item: Item) -> bool:
     """The owner has been asked about what holds it up, or another item is watched in its place."""
+    if item.waiter == "correspondent" and any(
+        each.source == "reply_email" for each in items_of(tx, item.session, "unknown")
+    ):
+        return True  # The reply may well have gone out.
+    if item.answer or item.result:
+        asked = items_of(tx, item.session, "approval", "question")
+        return item.waiter == "correspondent" and bool(asked)
     if item.kind == "mail":
         busy = getattr(tx.session(item.session), "run", None)
         return bool(busy or items_of(tx, item.session, "task", "approval", "budget", "question", "reply"))

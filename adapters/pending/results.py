@@ -10,7 +10,7 @@ from typing import Any
 
 from wakelog.adapters.host import Host
 from wakelog.adapters.owner.answering import WRITE_BACK
-from wakelog.adapters.pending.items import Registry, chase, close, items_of, matching
+from wakelog.adapters.pending.items import PATROL, Registry, chase, close, items_of, matching
 from wakelog.kernel.answers import Result
 from wakelog.kernel.children import parent_of, task_of
 from wakelog.kernel.events.base import Record, WaitEnded
@@ -30,15 +30,17 @@ from wakelog.kernel.events.pending import Progress, Route
 from wakelog.kernel.events.sessions import ContextReset, MessageReceived, NoteAdded, RunFinished, RunStarted
 from wakelog.kernel.events.timers import TimerConcluded, TimerFired
 from wakelog.kernel.events.tools import ToolStarted
-from wakelog.kernel.intake import tell_owner
+from wakelog.kernel.intake import tell_of_work
 from wakelog.kernel.masks import is_hidden
 from wakelog.kernel.session import Session
 from wakelog.kernel.transaction import Transaction
-from wakelog.projections.pending import OPEN, Item
+from wakelog.projections.pending import MATCHES, OPEN, Item
 
 PICK_UP_MS = 60_000
 NUDGE = "patrol"
 """The topic of the patrol's notes."""
+FAILED_UNSEEN = "failed:"
+"""Starts the `match` of a failed run that had no caller."""
 
 
 class Results:
@@ -170,6 +172,13 @@ class Results:
             # Its caller may be about to see it.
             self._registry.open(tx, session.name, "failure", id, due=self._registry.soon(tx), **facts)
             return
+        if not told:
+            # An outage fails many runs. The owner hears of the first at once, and the patrol lists the rest.
+            facts["match"] = f"{FAILED_UNSEEN}{session.agent}"
+            earlier = tx.get(MATCHES, facts["match"])
+            if earlier and tx.now - tx.record(earlier[-1][1]).at < self._registry.delays_ms[PATROL]:
+                self._registry.open(tx, session.name, "failure", id, due=tx.now, **facts)
+                return
         self._registry.open(tx, session.name, "failure", id, told=True, **facts)
         if not told:
             tell_of_failure(tx, finished)
@@ -196,7 +205,7 @@ def tell_of_failure(tx: Transaction, finished: Record[RunFinished]) -> None:
     text = (
         f"{finished.event.reason[:2000]}\n\nTo look: wakelog log {name}\nTo try again: wakelog retry {name}"
     )
-    tell_owner(tx, finished.stream, "failure", subject, text, sources=(finished.position,))
+    tell_of_work(tx, finished.stream, "failure", subject, text, finished.position)
 
 
 def _was_verified(tx: Transaction, finished: Record[RunFinished]) -> bool:

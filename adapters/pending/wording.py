@@ -33,7 +33,7 @@ def title_of(item: Item, lookup: Lookup) -> str:
         case "unknown" | "tool":
             text = f"A call to {item.source}"
         case "mail":
-            text = f"{event.address}: {event.subject}"
+            text = event.headline
         case "reply":
             text = event.about
         case _:

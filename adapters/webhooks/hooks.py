@@ -19,9 +19,12 @@ from wakelog.adapters.webhooks.schemes import FRESH_MS, SCHEMES, Headers, Scheme
 from wakelog.kernel.errors import ConfigError
 from wakelog.kernel.events.sessions import WebhookReceived
 from wakelog.kernel.events.webhooks import BodySeen
+from wakelog.kernel.fences import noted
 from wakelog.kernel.folds import Fold
 from wakelog.kernel.intake import SEEN, Receipt, input_token, receive
 from wakelog.kernel.transaction import Transaction
+
+NOBODY_READS = noted("webhook", "Your final answer goes only to the log. To tell anybody, use a tool.")
 
 logger = logging.getLogger("wakelog")
 
@@ -109,7 +112,8 @@ class Hook:
         wakes = not self._is_replay(tx, body) and self._wants(name, payload)
 
         def make() -> WebhookReceived:
-            return payload_event(tx, payload, self.name, name, id=id, wakes=wakes)
+            event = payload_event(tx, payload, self.name, name, id=id, wakes=wakes)
+            return event.model_copy(update={"prompt": f"{NOBODY_READS}\n{event.prompt}"})
 
         if wakes:
             agent = self.choose_agent(self.settings.agent, payload)

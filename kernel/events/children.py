@@ -18,6 +18,10 @@ class TaskReceived(Input):
     acceptance: Content[list[Json]] = []
     """The criteria that the result is held to."""
 
+    @property
+    def headline(self) -> str:
+        return self.prompt.partition("\n")[0]
+
 
 class ChildEvent(Event):
     child: str

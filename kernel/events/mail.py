@@ -49,6 +49,10 @@ class MailReceived(Input, MailEvent):
     def answerable(self) -> bool:
         return not (self.automatic or self.is_list or self.ours)
 
+    @property
+    def headline(self) -> str:
+        return f"{self.address}, {self.subject}: {self.text}"
+
 
 class MailUnreadable(MailEvent):
     """Its blob is the raw mail, or as much of it as could be had."""

@@ -40,6 +40,11 @@ class Input(Marked):
     images: Content[tuple[str, ...]] = ()
     """Data URLs."""
 
+    @property
+    def headline(self) -> str:
+        """What a person would know it by."""
+        return self.text or self.prompt
+
 
 class MessageReceived(Input):
     type = "message.received"
@@ -52,6 +57,10 @@ class WebhookReceived(Input):
     """The sender's name for this kind of event."""
     payload: Content[Any] = None
     """The body, unless it is large: then it is the first of `blobs`."""
+
+    @property
+    def headline(self) -> str:
+        return f"{self.source} {self.name} {self.id}"
 
 
 class InputAdmitted(Subject):

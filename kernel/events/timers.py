@@ -76,6 +76,10 @@ class TimerFired(Input):
     origin: int = 0
     name: Content[str] = ""
 
+    @property
+    def headline(self) -> str:
+        return f"the timer {self.name}"
+
 
 class TimerConcluded(Marked):
     """What a firing came to."""

@@ -26,7 +26,7 @@ async def test_unanswered_mail_gets_one_nudge_and_then_a_line_in_the_digest(open
     model = playing("I have replied.", REPLY if obeys else "It needs no reply.")
     async with open_kernel(lead(model, "mail"), config=post.config(), clock=clock) as kernel:
         await feed(kernel, letter())
-        assert [item.title for item in await kernel.pending()] == [f"{CUSTOMER}: Order 7"]
+        assert [item.title for item in await kernel.pending()] == [f"{CUSTOMER}, Order 7: Could you help?"]
         await pass_time(kernel, clock, 120, step=30)
         assert not post.sent(OWNER)
         await pass_time(kernel, clock, 4320, step=720)
