@@ -10,6 +10,7 @@ digest. So content can be blanked while the chain holds, and a blank cannot be g
 """
 
 import os
+import threading
 from functools import cache
 from hashlib import sha256
 from struct import Struct
@@ -33,6 +34,16 @@ _SALT_BYTES = 16
 _COMPRESS_FROM_BYTES = 512
 _JSON, _ZSTD, _BLANK = b"jz-"
 _FACTS = Storable()
+
+
+class _Unzip(threading.local):
+    """A decompressor takes longer to make than to use, and cannot be shared between threads."""
+
+    def __init__(self) -> None:
+        self.decompress = zstandard.ZstdDecompressor().decompress
+
+
+_unzip = _Unzip()
 
 
 class Encoder:
@@ -78,7 +89,7 @@ def decode(row: Row) -> Record[Any]:
         if form == _JSON:
             data = _joined(data, state[end + 1 + _SALT_BYTES :])
         elif form == _ZSTD:
-            data = _joined(data, zstandard.decompress(state[end + 1 + _SALT_BYTES :]))
+            data = _joined(data, _unzip.decompress(state[end + 1 + _SALT_BYTES :]))
         if version < kind.version:
             data = _upcast(kind, version, data)
         event = kind.__pydantic_validator__.validate_json(data)
