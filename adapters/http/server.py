@@ -35,6 +35,17 @@ class _Server(uvicorn.Server):
             for number in signals:
                 loop.remove_signal_handler(number)
 
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        """An event stream never ends by itself, and uvicorn would cancel it with a traceback."""
+
+        def hang_up() -> None:
+            for connection in list(self.server_state.connections):
+                connection.transport.abort()
+
+        later = asyncio.get_running_loop().call_later(1, hang_up)
+        await super().shutdown(sockets)
+        later.cancel()
+
 
 def listen(host: str, port: int) -> socket.socket:
     try:
@@ -81,7 +92,7 @@ async def serve(kernel: Serving, listener: socket.socket, announce: Callable[[st
         lifespan="off",
         proxy_headers=False,
         server_header=False,
-        timeout_graceful_shutdown=2,
+        timeout_graceful_shutdown=3,
     )
     # With the defaults, a third of the time under load goes to collections that find nothing.
     gc.freeze()

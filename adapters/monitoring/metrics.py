@@ -55,7 +55,7 @@ def add_metrics(router: APIRouter, kernel: Serving) -> None:
     async def metrics() -> Response:
         """Prometheus metrics."""
         query = select(sessions.c.status, func.count()).group_by(sessions.c.status)
-        counts = await kernel.host.views.query(lambda db: dict(db.execute(query).tuples().all()))
+        counts = await kernel.host.views.query(lambda db: dict(db.execute(query).all()))
         by_status = GaugeMetricFamily("wakelog_sessions", "Sessions.", labels=["status"])
         for status in STATUSES:
             by_status.add_metric([status], counts.get(status, 0))

@@ -106,3 +106,11 @@ async def test_bad_input_names_its_cause_and_writes_nothing(hosted, body, status
         assert len(await logged(kernel)) == 1
     assert (response.status_code, response.headers["content-type"]) == (status, "application/problem+json")
     assert cause in response.json()["detail"]
+
+
+def test_stopping_the_server_under_an_open_inspector_prints_no_error(cli, capfd):
+    cli.write("wakelog.toml", "")
+    with cli.serve() as http, http.stream("GET", "/v1/events/stream"):
+        http.process.terminate()
+        assert http.process.wait(30) == 0
+    assert not capfd.readouterr().err
