@@ -52,6 +52,7 @@ STAGES = {
     "mail.md": _given(short=Mock()),
     "memory.md": _with_kernel,
     "replay.md": _with_a_recording,
+    "team.md": _with_kernel,
     "workflows.md": _in_a_workflow,
     "workspace.md": _given(asyncio=asyncio),
 }

@@ -19,7 +19,9 @@ from wakelog.ops.cli.main import load_commands
 
 
 def listed(page, heading="", first_column="", column=0):
-    return sorted(code for row in PAGES[page].rows(heading, first_column) for code in code_in(row[column]))
+    codes = [code for row in PAGES[page].rows(heading, first_column) for code in code_in(row[column])]
+    assert len(codes) == len(set(codes)), "something is listed twice"
+    return set(codes)
 
 
 @pytest.fixture
@@ -27,7 +29,9 @@ async def kernel(monkeypatch):
     monkeypatch.setenv("WAKELOG_TOKEN", "the-owners-token")
     monkeypatch.setenv("HOOK_SECRET", "the-hooks-secret")
     config = {"webhooks": {"any": {"scheme": "token", "secret_env": "HOOK_SECRET"}}}
-    async with wakelog.open(agents=[wakelog.Agent("lead", "main", options={"pinned": []})], config=config) as opened:
+    async with wakelog.open(
+        agents=[wakelog.Agent("lead", "main", options={"pinned": []})], config=config
+    ) as opened:
         yield opened
 
 
@@ -41,21 +45,21 @@ async def http(kernel):
 
 
 def test_every_event_type():
-    assert listed("events.md", first_column="Type") == sorted(EVENT_TYPES)
+    assert listed("events.md", first_column="Type") == set(EVENT_TYPES)
 
 
 def test_every_config_table_agent_key_and_tool_set(kernel):
     config = kernel.host.config
-    tables = sorted(re.search(r"\w+", name)[0] for name in listed("config.md", "Tables"))
-    assert tables == sorted(config._claimed)
-    assert listed("config.md", "Agents") == sorted(config._claimed_by_agents)
-    assert listed("config.md", "Tool sets") == sorted(kernel.host.toolsets)
-    assert listed("config.md", "Owner") == sorted(OwnerSettings.model_fields)
+    tables = {re.search(r"\w+", name)[0] for name in listed("config.md", "Tables")}
+    assert tables == config._claimed
+    assert listed("config.md", "Agents") == config._claimed_by_agents
+    assert listed("config.md", "Tool sets") == set(kernel.host.toolsets)
+    assert listed("config.md", "Owner") == set(OwnerSettings.model_fields)
 
 
 def test_every_field_of_an_agent_and_argument_of_open():
-    assert listed("agents.md", "`Agent`") == sorted(field.name for field in fields(wakelog.Agent))
-    assert listed("agents.md", "`wakelog.open`") == sorted(wakelog.open.__annotations__.keys() - {"return"})
+    assert listed("agents.md", "`Agent`") == {field.name for field in fields(wakelog.Agent)}
+    assert listed("agents.md", "`wakelog.open`") == wakelog.open.__annotations__.keys() - {"return"}
 
 
 def test_every_operation_with_its_own_command_and_route(kernel):
@@ -80,10 +84,10 @@ def test_every_command():
 
 async def test_every_route(http):
     paths = (await http.get("/openapi.json")).json()["paths"]
-    routes = sorted(f"{method.upper()} {path}" for path in paths for method in paths[path])
+    routes = {f"{method.upper()} {path}" for path in paths for method in paths[path]}
     assert listed("api.md", "Operations", column=3) == routes
 
 
 async def test_every_metric(http):
     metrics = re.findall(r"# TYPE (\w+)", (await http.get("/metrics")).text)
-    assert listed("operating.md", "Metrics") == sorted(metrics)
+    assert listed("operating.md", "Metrics") == set(metrics)
