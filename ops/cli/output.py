@@ -67,7 +67,8 @@ class Output:
             _print_table([_fields(item) for item in items], columns)
         else:
             for name, value in _fields(result).items():
-                click.echo(f"{styled(_heading(name) + ':', bold=True)} {printable(_cell(name, value))}")
+                if cell := _cell(name, value):
+                    click.echo(f"{styled(_heading(name) + ':', bold=True)} {printable(cell)}")
 
     def say(self, message: str, colour: str | None = None) -> None:
         """A remark for a person, kept out of stdout."""
