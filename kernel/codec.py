@@ -102,7 +102,7 @@ def kind_of(topic: str, position: int) -> tuple[type[Event], int]:
     if kind := EVENT_TYPES.get(topic):
         return kind, 1
     name, _, version = topic.partition("/")
-    if name in EVENT_TYPES and version.isdecimal() and int(version) <= EVENT_TYPES[name].version:
+    if name in EVENT_TYPES and version in map(str, range(1, EVENT_TYPES[name].version + 1)):
         return EVENT_TYPES[name], int(version)
     raise UnreadableLog(
         f"Event {position} has the unknown type {topic!r}. A newer Wakelog may have written it: upgrade."

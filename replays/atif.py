@@ -46,7 +46,7 @@ class _Metrics(BaseModel):
 class _Step(BaseModel):
     source: Annotated[Literal["system", "user", "agent"], Lowered]
     message: str | list[Json] | None = None
-    timestamp: datetime | None = None
+    timestamp: Annotated[datetime, Field(ge=datetime(2, 1, 1), lt=datetime(9999, 1, 1))] | None = None
     model_name: str | None = None
     reasoning_content: str | None = None
     tool_calls: list[_Call] | None = None

@@ -43,6 +43,8 @@ IMPORTED: Fold[tuple[int, str]] = Fold(
 
 
 def import_dialogue(tx: Transaction, dialogue: Dialogue, format: str, file: str) -> Receipt:
+    if not dialogue.lines:
+        raise BadInput("The conversation has no messages.")
     token = fingerprint(tx, "import", from_json(tx.storable.dumps(dialogue)))
     if (first := tx.get(IMPORTED, token)) and not tx.record(first[0]).erased:
         return Receipt(*first, duplicate=True)

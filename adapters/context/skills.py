@@ -102,10 +102,11 @@ def _manifests(folder: Path) -> list[Path]:
 def _load(manifest: Path) -> Skill:
     import yaml
 
+    front_matter = _parts(manifest)[0]
     try:
         # Every value stays text: a skill may be called "no" or "1.10".
-        fields = yaml.load(_parts(manifest)[0], yaml.BaseLoader)
-    except (yaml.YAMLError, RecursionError) as error:
+        fields = yaml.load(front_matter, yaml.BaseLoader)
+    except (yaml.YAMLError, RecursionError, ValueError, OverflowError) as error:
         problem = " ".join(str(error).split())
         raise BadInput(
             f"{manifest}: the front matter is not YAML. Quote a value with a colon. {problem}"

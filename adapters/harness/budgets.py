@@ -48,7 +48,9 @@ def install(host: Host, settings: BudgetSettings) -> None:
         runtime.react(RunJoined, watch.joined)
 
     async def look_again() -> None:
-        await runtime.transact(lambda tx: _resume_stopped(tx, budget, everything=host.mode == "serve"))
+        presence = host.log.store.presence
+        alone = presence is None or presence.alive() <= {presence.id}
+        await runtime.transact(lambda tx: _resume_stopped(tx, budget, alone and host.mode == "serve"))
 
     async def check() -> list[Finding]:
         return [_finding(budget)]

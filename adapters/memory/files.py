@@ -179,7 +179,7 @@ def _markdown(file: Upload) -> Iterator[tuple[str, Any]]:
         try:
             # Every value stays text, so that the key 007 and the tag "no" are what they look like.
             front = yaml.load(found[1], yaml.BaseLoader) or {}
-        except (yaml.YAMLError, RecursionError) as error:
+        except (yaml.YAMLError, RecursionError, ValueError, OverflowError) as error:
             raise BadInput(f"{file.name}: the front matter is not YAML: {error}") from None
         if not isinstance(front, dict):
             raise BadInput(f"{file.name}: the front matter must be lines such as `tier: warm`.")
