@@ -39,9 +39,9 @@ async def measure(folder: Path, scale: float = 1.0) -> dict[str, float]:
     figures = await _patrol(folder / "patrol", round(CLOSED * scale))
     # Each in a new process, so that its memory is its own.
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
-        run = partial(asyncio.get_running_loop().run_in_executor, pool, _waiting_process, folder / "waiting")
-        busy = await run(round(WAITING * scale), 0)
-        idle = await run(0, max(IDLE_S * scale, 1))
+        live = partial(_waiting_process, folder / "waiting")
+        busy = await asyncio.wrap_future(pool.submit(live, round(WAITING * scale), 0))
+        idle = await asyncio.wrap_future(pool.submit(live, 0, max(IDLE_S * scale, 1)))
     return figures | {
         "waiting_sessions": round(WAITING * scale),
         "waiting_idle_percent_of_a_core": idle["percent"],
