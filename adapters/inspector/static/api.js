@@ -77,7 +77,11 @@ function whileVisible(signal, pathOf, onData, onState = () => {}) {
 export function followLog(position, signal) {
   const fromTheEnd = async () => {
     const now = (await get("about")).position;
-    if (now !== position) announce("resumed");
+    if (now !== position) {
+      const erasures = await get("events", { type: "erasure.finished", after: position, limit: 1 });
+      for (const erasure of erasures.items) announce("events", erasure);
+      announce("resumed");
+    }
     position = now;
     return `events/stream?after=${now}`;
   };
@@ -115,5 +119,8 @@ export async function keepFresh(signal, wanted, load, pauseMs = 300) {
   drain();
 }
 
-export const ofType = (...starts) => (event) => starts.some((start) => event.type.startsWith(start));
+export const ofType =
+  (...starts) =>
+  (event) =>
+    starts.some((start) => event.type.startsWith(start));
 export const always = () => true;

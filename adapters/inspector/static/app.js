@@ -28,7 +28,19 @@ const MENU = [
   ["log", "Log", "list"],
 ];
 const SCREENS = new Map(
-  Object.entries({ "": needs, sessions, session, compare, pending, memory, timers, spend, history, rollback, log }),
+  Object.entries({
+    "": needs,
+    sessions,
+    session,
+    compare,
+    pending,
+    memory,
+    timers,
+    spend,
+    history,
+    rollback,
+    log,
+  }),
 );
 const UNDER = { session: "sessions", compare: "sessions", rollback: "history" };
 const TICK_MS = 20_000;
@@ -58,7 +70,10 @@ async function route() {
     if (!SCREENS.has(name)) throw new Error("There is no such screen.");
     content = await SCREENS.get(name)({ params, about, signal, shown: (then) => afterwards.push(then) });
   } catch (error) {
-    content = [heading("This cannot be shown", "", button("Try again", route)), callout("bad", error.message)];
+    content = [
+      heading("This cannot be shown", "", button("Try again", route)),
+      callout("bad", error.message),
+    ];
   }
   if (signal.aborted) return;
   const typing = main.contains(document.activeElement) && document.activeElement.name;
@@ -74,23 +89,36 @@ function entitle() {
   document.title = `${count}${main.querySelector("h1")?.textContent ?? ""} · Wakelog`;
 }
 
+function showCount(count) {
+  fill(needed, count);
+  entitle();
+}
+
 function switchTheme() {
   const root = document.documentElement;
-  const dark = root.dataset.theme ? root.dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  const dark = root.dataset.theme
+    ? root.dataset.theme === "dark"
+    : matchMedia("(prefers-color-scheme: dark)").matches;
   localStorage.wakelogTheme = root.dataset.theme = dark ? "light" : "dark";
 }
 
 function unpair() {
   paired.abort();
   showing.abort();
-  const how = ["Run ", h("code", "wakelog pair"), " where the server runs, and open the link that it prints."];
+  const how = [
+    "Run ",
+    h("code", "wakelog pair"),
+    " where the server runs, and open the link that it prints.",
+  ];
   fill(document.body, h("main", empty("This browser is not paired", how)), h(".toasts"));
 }
 
 function frame() {
   if (localStorage.wakelogTheme) document.documentElement.dataset.theme = localStorage.wakelogTheme;
   links.get("").append(needed);
-  const more = set(h("button.more", icon("more"), h("span", "More")), { click: () => menu.classList.toggle("open") });
+  const more = set(h("button.more", icon("more"), h("span", "More")), {
+    click: () => menu.classList.toggle("open"),
+  });
   const theme = set(h("button", icon("theme"), h("span", "Theme")), { click: switchTheme });
   const entries = [...links.values()];
   fill(menu, entries.slice(0, 4), more, h(".rest", entries.slice(4), theme));
@@ -107,11 +135,14 @@ async function start() {
   });
   // Erased text must leave the screen too, and a screen keeps what it has loaded.
   live.addEventListener("events", ({ detail }) => detail.type === "erasure.finished" && route());
-  setInterval(() => document.querySelectorAll("time.ago").forEach((at) => fill(at, relative(at.dateTime))), TICK_MS);
+  setInterval(
+    () => document.querySelectorAll("time.ago").forEach((at) => fill(at, relative(at.dateTime))),
+    TICK_MS,
+  );
   about = await get("about");
   addEventListener("hashchange", route, { signal: paired.signal });
   followLog(about.position, paired.signal);
-  await Promise.all([route(), countNeeds(paired.signal, (count) => entitle(fill(needed, count)))]);
+  await Promise.all([route(), countNeeds(paired.signal, showCount)]);
 }
 
 start().catch((error) => fill(main, callout("bad", error.message)));

@@ -20,8 +20,17 @@ export async function compare({ params }) {
 
 function totals(side, letter) {
   const tokens = `${number(side.input_tokens)} in, ${number(side.output_tokens)} out`;
-  const figures = meta(count(side.steps, "step"), count(side.calls, "call"), tokens, dollars(side.cost_micros));
-  return h(".card", h("strong", badge(letter, letter === "A" ? "bad" : "good"), " ", sessionLink(side.name)), figures);
+  const figures = meta(
+    count(side.steps, "step"),
+    count(side.calls, "call"),
+    tokens,
+    dollars(side.cost_micros),
+  );
+  return h(
+    ".card",
+    h("strong", badge(letter, letter === "A" ? "bad" : "good"), " ", sessionLink(side.name)),
+    figures,
+  );
 }
 
 function stretches(pairs) {
@@ -37,12 +46,23 @@ function drawStretch(pairs) {
   const folded = pairs[0].same ? pairs.slice(0, -SAME_SHOWN) : [];
   if (folded.length < 2) return pairs.map(drawPair);
   const gap = h(".stack.tight");
-  fill(gap, button(`Show ${count(folded.length, "identical message")}`, () => fill(gap, folded.map(drawPair)), "wide"));
+  fill(
+    gap,
+    button(
+      `Show ${count(folded.length, "identical message")}`,
+      () => fill(gap, folded.map(drawPair)),
+      "wide",
+    ),
+  );
   return [gap, pairs.slice(-SAME_SHOWN).map(drawPair)];
 }
 
 function drawPair({ left, right, same }) {
   const side = (said, kind, letter) =>
-    said ? h(`.message.${kind}`, h(".role", `${letter} · ${said.role}`), prose(said.text, "", 400)) : h(".message.absent");
-  return same ? side(left, "same", "Both") : h(".pair", side(left, "removed", "A"), side(right, "added", "B"));
+    said
+      ? h(`.message.${kind}`, h(".role", `${letter} · ${said.role}`), prose(said.text, "", 400))
+      : h(".message.absent");
+  return same
+    ? side(left, "same", "Both")
+    : h(".pair", side(left, "removed", "A"), side(right, "added", "B"));
 }

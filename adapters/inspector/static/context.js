@@ -4,17 +4,38 @@ import { get, inSession } from "./api.js";
 import { address, fill, h, picture, set } from "./dom.js";
 import { showEvent } from "./event.js";
 import { askFork } from "./experiments.js";
-import { compact, count, dollars, number, parsed, percent } from "./format.js";
-import { actions, badge, button, callout, empty, fields, fold, iconButton, input, labelled, meta, prose, time } from "./ui.js";
+import { brief, compact, count, dollars, number, parsed, percent } from "./format.js";
+import {
+  actions,
+  badge,
+  button,
+  callout,
+  empty,
+  fields,
+  fold,
+  iconButton,
+  input,
+  labelled,
+  meta,
+  prose,
+  time,
+} from "./ui.js";
 
 const SETTLE_MS = 80;
-const MESSAGES_SHOWN = 20;
+const REPEATED_SHOWN = 5;
+const NEW_SHOWN = 20;
 
 export async function context(session, { params, signal }) {
   const uses = await get(inSession(session, "cache"));
   if (!uses.length) return empty("No request yet", "This session has not asked a model anything.");
-  const start = Math.max(uses.findLastIndex((use) => (params.at ? use.position <= params.at : !use.purpose)), 0);
-  const slider = labelled("Request", input("request", { type: "range", min: 0, max: uses.length - 1, value: start }));
+  const start = Math.max(
+    uses.findLastIndex((use) => (params.at ? use.position <= params.at : !use.purpose)),
+    0,
+  );
+  const slider = labelled(
+    "Request",
+    input("request", { type: "range", min: 0, max: uses.length - 1, value: start }),
+  );
   const [facts, body] = [h(".stack.tight"), h(".stack")];
   let loaded = new Map();
   let settling;
@@ -27,7 +48,10 @@ export async function context(session, { params, signal }) {
     loaded = new Map([use, previous].filter(Boolean).map(fetched));
     const content = await Promise.all(loaded.values()).then(
       ([request, before]) => drawRequest(request, before),
-      (error) => (loaded.clear(), callout("bad", error.message)),
+      (error) => {
+        loaded.clear();
+        return callout("bad", error.message);
+      },
     );
     if (index !== slider.valueAsNumber || signal.aborted) return;
     fill(body, content).ariaBusy = "false";
@@ -47,17 +71,31 @@ export async function context(session, { params, signal }) {
     settling = setTimeout(show, SETTLE_MS);
   }
 
-  const step = (by) => () => moved(slider.stepUp(by));
+  const step = (by) => () => {
+    slider.valueAsNumber += by;
+    moved();
+  };
   describe();
   await show();
-  const controls = h(".slider", iconButton("left", "Previous request", step(-1)), set(slider, { input: moved }), iconButton("right", "Next request", step(1)));
+  const controls = h(
+    ".slider",
+    iconButton("left", "Previous request", step(-1)),
+    set(slider, { input: moved }),
+    iconButton("right", "Next request", step(1)),
+  );
   return [h(".card.scrubber", controls, facts), body];
 }
 
 function drawFacts(title, use) {
   const reported = use.input_tokens > 0;
   return [
-    h(".what", h("strong", title), badge(use.purpose), use.reset && badge(`reset: ${use.reset}`, "warn"), meta(use.model, time(use.at))),
+    h(
+      ".what",
+      h("strong", title),
+      badge(use.purpose),
+      use.reset && badge(`reset: ${use.reset}`, "warn"),
+      meta(use.model, time(use.at)),
+    ),
     meta(
       set(h(".meter.split"), { "--share": use.reusable }),
       [h("i.key.repeated"), `${percent(use.reusable, 1)} repeated`],
@@ -72,44 +110,73 @@ function drawRequest(request, before) {
   const same = (one, other) => JSON.stringify(one) === JSON.stringify(other);
   const { messages, tools, params, erased, session, position } = request;
   const toolsRepeat = before && before.model === request.model && same(before.tools, tools);
-  const differs = toolsRepeat ? messages.findIndex((message, index) => !same(message, before.messages[index])) : 0;
+  const differs = toolsRepeat
+    ? messages.findIndex((message, index) => !same(message, before.messages[index]))
+    : 0;
   const kept = differs < 0 ? messages.length : differs;
-  const drawTools = () => fields(Object.fromEntries(tools.map(({ function: tool }) => [tool.name, tool])), 200);
+  const drawTools = () =>
+    fields(Object.fromEntries(tools.map(({ function: tool }) => [tool.name, tool])), 200);
   const prefix = [
     tools.length > 0 && fold(".message", count(tools.length, "tool"), drawTools),
     Object.keys(params).length > 0 && fold(".message", "Parameters", () => fields(params)),
   ];
   return [
     erased.length > 0 && callout("warn", `Part of this request was erased: events ${erased.join(", ")}.`),
-    toolsRepeat && h("section.part.repeated", h("h2", "Repeated from the step before, so it can be cached"), prefix, drawMessages(messages.slice(0, kept), 4)),
-    h("section.part.fresh", h("h2", "New in this request"), !toolsRepeat && prefix, drawMessages(messages.slice(kept), MESSAGES_SHOWN)),
+    toolsRepeat &&
+      h(
+        "section.part.repeated",
+        h("h2", "Repeated from the step before, so it can be cached"),
+        prefix,
+        drawMessages(messages.slice(0, kept), REPEATED_SHOWN, drawFolded),
+      ),
+    h(
+      "section.part.fresh",
+      h("h2", "New in this request"),
+      !toolsRepeat && prefix,
+      drawMessages(messages.slice(kept), NEW_SHOWN, drawMessage),
+    ),
     actions(
       button("Fork from here", () => askFork(session, position)),
       button("Why?", () => showEvent(position)),
-      request.verified ? badge("Matches the logged hash", "good") : badge("Does not match the logged hash", "warn"),
+      request.verified
+        ? badge("Matches the logged hash", "good")
+        : badge("Does not match the logged hash", "warn"),
     ),
   ];
 }
 
 /** The first message and the last few. The rest come on request, a page at a time. */
-function drawMessages(messages, shown) {
+function drawMessages(messages, shown, drawOne) {
   const list = h(".stack.tight");
   function draw(tail) {
     const hidden = messages.length - 1 - tail;
-    if (hidden < 2) return fill(list, messages.map(drawMessage));
+    if (hidden < 2) return fill(list, messages.map(drawOne));
     const more = button(`Show earlier (${count(hidden, "message")})`, () => draw(tail + 100), "wide");
-    return fill(list, drawMessage(messages[0]), more, messages.slice(-tail).map(drawMessage));
+    return fill(list, drawOne(messages[0]), more, messages.slice(-tail).map(drawOne));
   }
   return draw(shown);
 }
 
-function drawMessage({ role, content, tool_calls: calls, tool_call_id: answers, ...rest }) {
-  const drawPart = (part) => (part.image_url ? picture(part.image_url.url) : prose(part.text ?? JSON.stringify(part), "", 400));
-  return h(
-    ".message",
-    h(".role", role, answers && ` · ${answers}`),
-    Array.isArray(content) ? content.map(drawPart) : prose(content, "", 400),
-    calls?.map(({ id, function: call }) => [meta(h("code", call.name), id), fields(parsed(call.arguments), 300)]),
+const roleOf = (message) => h(".role", message.role, message.tool_call_id && ` · ${message.tool_call_id}`);
+const drawMessage = (message) => h(".message", roleOf(message), drawBody(message));
+
+function drawFolded(message) {
+  const texts = [message.content].flat().map((part) => part?.text ?? (typeof part === "string" ? part : ""));
+  const calls = (message.tool_calls ?? []).map(({ function: call }) => `${call.name} ${call.arguments}`);
+  const gist = h("span.gist", brief([...texts, ...calls].join(" ")));
+  return fold(".message", [roleOf(message), gist], () => drawBody(message));
+}
+
+function drawBody({ role, content, tool_calls: calls, tool_call_id, ...rest }) {
+  const drawPart = (part) =>
+    part.image_url ? picture(part.image_url.url) : prose(part.text ?? JSON.stringify(part));
+  const drawCall = ({ id, function: call }) => [
+    meta(h("code", call.name), id),
+    fields(parsed(call.arguments)),
+  ];
+  return [
+    Array.isArray(content) ? content.map(drawPart) : prose(content),
+    calls?.map(drawCall),
     Object.keys(rest).length > 0 && fold(".aside", "Provider fields", () => fields(rest)),
-  );
+  ];
 }

@@ -4,7 +4,8 @@ const REORDERING = /[\u202a-\u202e\u2066-\u2069]/g;
 const RASTER = /^data:image\/(png|jpeg|gif|webp);base64,[\w+/=]+$/;
 
 /** Characters that reorder text are spelled out, so that a preview cannot read as what it is not. */
-const plain = (text) => text.replace(REORDERING, (mark) => `‹U+${mark.charCodeAt(0).toString(16).toUpperCase()}›`);
+const plain = (text) =>
+  text.replace(REORDERING, (mark) => `‹U+${mark.charCodeAt(0).toString(16).toUpperCase()}›`);
 
 const nodes = (children) =>
   children

@@ -27,7 +27,8 @@ function why(event) {
 }
 
 const row = (sign, tone, ...children) => h("li.entry", mark(sign, tone), h(".body", children));
-const top = (event, ...children) => h(".top", h(".what", children), h(".when", time(event.at), why(event)));
+const when = (event, more) => h(".when", time(event.at), more, why(event));
+const top = (event, ...children) => h(".top", h(".what", children), when(event));
 
 export function drawEntry(entry) {
   if (entry.kind === "step") return drawStep(entry);
@@ -57,15 +58,30 @@ function drawMessage(event) {
 function drawAside(event) {
   const { sign, tone, title, text } = describe(event);
   const quiet = text && ["note.added", "context.reset"].includes(event.type);
-  if (quiet) return row(sign, tone, top(event, fold(".aside", title, () => prose(text, "code"))));
-  return row(sign, tone, top(event, h("span", title), related(event)), prose(text, "muted", 300), changes(event));
+  if (quiet)
+    return row(
+      sign,
+      tone,
+      top(
+        event,
+        fold(".aside", title, () => prose(text, "code")),
+      ),
+    );
+  return row(
+    sign,
+    tone,
+    top(event, h("span", title), related(event)),
+    prose(text, "muted", 300),
+    changes(event),
+  );
 }
 
 const related = ({ type, data }) => sessionLink(type === "session.forked" ? data.source : data.child);
-const changes = (event) => event.type === "file.changed" && fold(".aside", "Changes", () => fileDiff(event.position));
+const changes = (event) =>
+  event.type === "file.changed" && fold(".aside", "Changes", () => fileDiff(event.position));
 
 function drawStep({ events, reply, calls, answered }) {
-  const [first, last] = [events[0], events.at(-1)];
+  const last = events.at(-1);
   const { id, model, purpose } = last.data;
   const asked = events.findLast((event) => event.type === "model.requested");
   const micros = events.reduce((sum, event) => sum + (event.data.cost_micros ?? 0), 0);
@@ -75,14 +91,15 @@ function drawStep({ events, reply, calls, answered }) {
     reply?.input_tokens && `${compact(reply.input_tokens)} in, ${compact(reply.output_tokens)} out`,
     reply?.cached_tokens && `${percent(reply.cached_tokens, reply.input_tokens)} cached`,
     micros && dollars(micros),
-    link("", "session", { name: first.session, tab: "context", at: (asked ?? last).position }, "Context"),
   );
+  const place = { name: last.session, tab: "context", at: (asked ?? last).position };
+  const context = link(".button.quiet.small", "session", place, "Context");
   const reasoning = reply && reasoningOf(reply);
   const title = purpose ? h("span", `On the side: ${purpose}`) : h("strong", id.replace(/^step/, "Step "));
   return row(
     "spark",
     purpose ? "" : "accent",
-    top(last, title, reply?.truncated && badge("cut off", "warn"), figures),
+    h(".top", h(".what", title, reply?.truncated && badge("cut off", "warn"), figures), when(last, context)),
     events.filter((event) => event.type === "model.failed").map(drawConsequence),
     !purpose && prose(reasoning, "reasoning", 300),
     last.data.erased && h("p.muted", "[erased]"),
@@ -93,7 +110,9 @@ function drawStep({ events, reply, calls, answered }) {
 }
 
 function stateOf(events) {
-  const last = events.findLast(({ type }) => type in CALL_STATES || ["tool.finished", "tool.settled"].includes(type));
+  const last = events.findLast(
+    ({ type }) => type in CALL_STATES || ["tool.finished", "tool.settled"].includes(type),
+  );
   if (last?.type === "tool.finished") return last.data.ok ? ["done", "good"] : ["failed", "bad"];
   if (last?.type === "tool.settled") return last.data.happened ? ["done", "good"] : ["did not happen", ""];
   return CALL_STATES[last?.type] ?? ["not run", ""];
@@ -102,7 +121,8 @@ function stateOf(events) {
 function drawCall({ tool, events, arguments: asked }) {
   const lastOf = (type) => events.findLast((event) => event.type === type);
   const [started, finished] = [lastOf("tool.started"), lastOf("tool.finished")];
-  const given = (started ?? lastOf("job.requested") ?? lastOf("approval.requested"))?.data.arguments ?? asked ?? {};
+  const given =
+    (started ?? lastOf("job.requested") ?? lastOf("approval.requested"))?.data.arguments ?? asked ?? {};
   const [state, tone] = stateOf(events);
   const summary = [
     h("code", tool),
@@ -115,7 +135,13 @@ function drawCall({ tool, events, arguments: asked }) {
     finished && [h("h3", "Result", marks(finished.data)), prose(describe(finished).text, "code")],
     finished?.data.images.map(picture),
     finished?.data.traceback && prose(finished.data.traceback, "code"),
-    started?.data.gates.length > 0 && [h("h3", "Gates passed"), h(".actions", started.data.gates.map((name) => badge(name, "good")))],
+    started?.data.gates.length > 0 && [
+      h("h3", "Gates passed"),
+      h(
+        ".actions",
+        started.data.gates.map((name) => badge(name, "good")),
+      ),
+    ],
     events.length > 0 && h(".actions", why(started ?? events[0])),
   ];
   const consequences = events.filter((event) => !IN_THE_CALLS_ROW.has(event.type) || event.data.ok === false);

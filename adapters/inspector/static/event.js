@@ -4,7 +4,20 @@ import { get } from "./api.js";
 import { fill, h, link } from "./dom.js";
 import { askFork } from "./experiments.js";
 import { brief } from "./format.js";
-import { actions, button, dialog, fields, fold, later, mark, meta, patch, prose, sessionLink, time } from "./ui.js";
+import {
+  actions,
+  button,
+  dialog,
+  fields,
+  fold,
+  later,
+  mark,
+  meta,
+  patch,
+  prose,
+  sessionLink,
+  time,
+} from "./ui.js";
 import { describe, isBookkeeping } from "./words.js";
 
 const ENDS_SHOWN = 12;
@@ -23,13 +36,16 @@ export function showEvent(position) {
 function explain([event, ...causes]) {
   const { title, text } = describe(event);
   const { session, position } = event;
-  const telling = causes.filter((cause) => !isBookkeeping(cause) && cause.type !== "model.requested");
+  const silent = ({ type, data }) => type === "model.requested" || (type === "model.responded" && !data.text);
+  const telling = causes.filter((cause) => !isBookkeeping(cause) && !silent(cause));
   return [
     h("", h("h3.title", title), meta(h("code", event.type), time(event.at), sessionLink(session, position))),
     prose(text, "bubble", 400),
     event.type === "file.changed" && fileDiff(position),
     h("h3", "What led to it"),
-    telling.length ? chain([...telling.reverse(), event], event) : h("p.muted", "Nothing in the log: it starts here."),
+    telling.length
+      ? chain([...telling.reverse(), event], event)
+      : h("p.muted", "Nothing in the log: it starts here."),
     fold(".aside", "Raw data", () => fields(event.data)),
     actions(
       session && button("Fork from here", () => askFork(session, position)),
@@ -42,10 +58,15 @@ function explain([event, ...causes]) {
 function chain(events, last) {
   const draw = (event, index) => {
     const { sign, tone, title, text } = describe(event);
-    const name = event === last ? h("strong", title) : button(title, () => showEvent(event.position), "inline");
+    const name =
+      event === last ? h("strong", title) : button(title, () => showEvent(event.position), "inline");
     const moved = event.session !== events[index - 1]?.session && sessionLink(event.session, event.position);
-    const gist = event !== last && h(".prose.muted", brief(text));
-    return h("li.entry", mark(sign, tone), h(".body", h(".top", h(".what", name, moved), h(".when", time(event.at))), gist));
+    const gist = event !== last && h("p.muted", brief(text));
+    return h(
+      "li.entry",
+      mark(sign, tone),
+      h(".body", h(".top", h(".what", name, moved), h(".when", time(event.at))), gist),
+    );
   };
   const list = h("ol.timeline.causes");
   const all = () => fill(list, events.map(draw));

@@ -3,7 +3,20 @@
 import { get, inSession, post } from "./api.js";
 import { h, set } from "./dom.js";
 import { count } from "./format.js";
-import { ask, callout, dialog, field, go, input, later, patch, select, sessionLink, textarea, tick } from "./ui.js";
+import {
+  ask,
+  callout,
+  dialog,
+  field,
+  go,
+  input,
+  later,
+  patch,
+  select,
+  sessionLink,
+  textarea,
+  tick,
+} from "./ui.js";
 
 /** With no session, all of them. */
 export function showReplay(session) {
@@ -29,8 +42,15 @@ function verdicts(replays) {
 export async function askFork(session, at) {
   const { models } = await get("about");
   const controls = [
-    h("p.muted", `A copy goes on from ${at ? `event ${at}` : "the last request"}. It asks the model, which costs money. Calls get their recorded results, and nothing is sent or changed.`),
-    field("Another message", textarea("input", "", { rows: 2 }), "Leave it empty to have the same request answered again."),
+    h(
+      "p.muted",
+      `A copy goes on from ${at ? `event ${at}` : "the last request"}. It asks the model, which costs money. Calls get their recorded results, and nothing is sent or changed.`,
+    ),
+    field(
+      "Another message",
+      textarea("input", "", { rows: 2 }),
+      "Leave it empty to have the same request answered again.",
+    ),
     field("Other instructions", textarea("instructions", "", { rows: 2 })),
     models.length > 0 && field("Model", select("model", [["", "The same"], ...models])),
     tick("reads", "Let tools that only read really run"),

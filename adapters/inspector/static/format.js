@@ -8,7 +8,8 @@ export const percent = (part, whole) => `${Math.round((100 * part) / (whole || 1
 export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 export const brief = (text, chars = 160) => (text.length > chars ? `${text.slice(0, chars)}…` : text);
 export const asText = (value) => (typeof value === "string" ? value : JSON.stringify(value, null, 2));
-export const compact = new Intl.NumberFormat("en-US", { notation: "compact", maximumFractionDigits: 1 }).format;
+export const compact = new Intl.NumberFormat("en-US", { notation: "compact", maximumFractionDigits: 1 })
+  .format;
 
 export function dollars(micros) {
   const digits = micros && Math.abs(micros) < 100_000 ? 4 : 2;
@@ -30,6 +31,9 @@ export function relative(at) {
   if (Math.abs(ms) < 60_000) return ms > 5000 ? "in under a minute" : "just now";
   return ms > 0 ? `in ${duration(ms)}` : `${duration(-ms)} ago`;
 }
+
+/** Such as 2027-03-01, which is how Swedish writes it. */
+export const dayOf = (ms) => new Date(ms).toLocaleDateString("sv");
 
 export function clock(at) {
   const date = new Date(at);

@@ -7,7 +7,12 @@ import { count } from "./format.js";
 import { icon } from "./icons.js";
 import * as ui from "./ui.js";
 
-const OCCASIONS = { hourly: "hourly", risk: "before a risky call", rollback: "before a rollback", shutdown: "at shutdown" };
+const OCCASIONS = {
+  hourly: "hourly",
+  risk: "before a risky call",
+  rollback: "before a rollback",
+  shutdown: "at shutdown",
+};
 
 export async function history({ signal }) {
   const list = h(".card.flush.rows");
@@ -25,13 +30,26 @@ export async function history({ signal }) {
     ui.button("Replay all", () => showReplay()),
     ui.button([icon("plus"), "Take a snapshot"], snapshot, "primary"),
   ];
-  return [ui.heading("History", "A rollback rewinds what agents believe, never what happened.", buttons), list, none, more];
+  return [
+    ui.heading("History", "A rollback rewinds what agents believe, never what happened.", buttons),
+    list,
+    none,
+    more,
+  ];
 }
 
 function drawMoment({ type, position, at, data }) {
-  const facts = ui.meta(`event ${position}`, ui.time(at), ...(data.sessions ?? []).map((name) => ui.sessionLink(name)));
+  const facts = ui.meta(
+    `event ${position}`,
+    ui.time(at),
+    ...(data.sessions ?? []).map((name) => ui.sessionLink(name)),
+  );
   if (type === "rollback.made") {
-    return h(".row", ui.mark("rewind", "warn"), h(".body", h("strong", `Rolled back to event ${data.to}`), facts));
+    return h(
+      ".row",
+      ui.mark("rewind", "warn"),
+      h(".body", h("strong", `Rolled back to event ${data.to}`), facts),
+    );
   }
   return h(
     ".row",
@@ -42,12 +60,18 @@ function drawMoment({ type, position, at, data }) {
 }
 
 function snapshot() {
-  const name = ui.field("Name", ui.input("name", { required: true }), "The name is permanent, so keep people out of it.");
+  const name = ui.field(
+    "Name",
+    ui.input("name", { required: true }),
+    "The name is permanent, so keep people out of it.",
+  );
   ui.ask("Take a snapshot", "Take it", name, (values) => post("snapshots", values));
 }
 
 function verify() {
   const verdict = ({ problem, events }) =>
-    problem ? ui.callout("bad", problem) : ui.callout("good", `The hash chain holds through all ${count(events, "event")}.`);
+    problem
+      ? ui.callout("bad", problem)
+      : ui.callout("good", `The hash chain holds through all ${count(events, "event")}.`);
   ui.dialog("Verify the log", "form", ui.later(get("verify").then(verdict)));
 }

@@ -14,7 +14,10 @@ export async function log({ params, signal }) {
     filters(
       "log",
       params,
-      labelled("Types", input("type", { type: "search", placeholder: "Types, such as mail, tool.unknown", value: type })),
+      labelled(
+        "Types",
+        input("type", { type: "search", placeholder: "Types, such as mail, tool.unknown", value: type }),
+      ),
       labelled("Session", input("session", { type: "search", placeholder: "Session", value: session })),
       labelled("Up to event", input("at", { type: "number", min: 1, placeholder: "Up to event", value: at })),
     ),
@@ -28,11 +31,22 @@ export async function eventList(signal, filter) {
   const { load, more } = pager(
     (after) => get("events", { ...filter, newest: true, after }),
     (items) => {
-      keyed(list, items, (event) => event.position, (event) => drawEvent(event, !filter.session), (event) => event.data.erased);
+      keyed(
+        list,
+        items,
+        (event) => event.position,
+        (event) => drawEvent(event, !filter.session),
+        (event) => event.data.erased,
+      );
       none.hidden = items.length > 0;
     },
   );
-  await keepFresh(signal, (event) => !filter.at && (!filter.session || event.session === filter.session), load, 700);
+  await keepFresh(
+    signal,
+    (event) => !filter.at && (!filter.session || event.session === filter.session),
+    load,
+    700,
+  );
   return [list, none, more];
 }
 

@@ -1,9 +1,9 @@
 // The front screen: all that waits for the owner, each with its actions, and then how things stand.
 
-import { always, exactly, get, inSession, keepFresh, ofType, post } from "./api.js";
+import { always, exactly, get, inSession, keepFresh, ofType, post, summaryOf } from "./api.js";
 import { h, keyed, link } from "./dom.js";
 import { showEvent } from "./event.js";
-import { count, dollars } from "./format.js";
+import { brief, count, dayOf, dollars } from "./format.js";
 import { newTask, sessionRow } from "./sessions.js";
 import * as ui from "./ui.js";
 
@@ -25,7 +25,8 @@ export const KINDS = {
   tool: ["tool", "", "A slow call"],
   reply: ["clock", "", "An awaited reply"],
 };
-const FOR_A_PERSON = ["approval", "unknown", "budget", "failure", "question"];
+export const DECISIONS = ["approval", "unknown", "question"];
+const FOR_A_PERSON = [...DECISIONS, "budget", "failure"];
 
 export const isOverdue = (item) => !item.closed && item.due !== null && new Date(item.due) < Date.now();
 const changesItems = ofType("pending.", "approval.");
@@ -35,50 +36,78 @@ async function needed(session) {
   return items.filter((item) => FOR_A_PERSON.includes(item.kind) || item.told || isOverdue(item));
 }
 
-export const countNeeds = (signal, show) => keepFresh(signal, changesItems, async () => show((await needed()).length), 1000);
+export const countNeeds = (signal, show) =>
+  keepFresh(signal, changesItems, async () => show((await needed()).length), 1000);
 
 export async function needs({ about, signal }) {
   const [figures, recent] = [h(""), h(".card.flush.rows")];
   const lately = ui.section("Lately", recent, link(".button.wide", "sessions", {}, "All sessions"));
   async function load() {
-    const [sessions, running, budgets] = await Promise.all([
+    const [sessions, running, waiting, days, budgets] = await Promise.all([
       get("activity", { limit: RECENT }),
       get("activity", { status: "running", limit: 100 }),
+      get("activity", { status: "waiting", limit: 100 }),
+      get("spend", { since: `${dayOf(Date.now())}T00:00` }),
       get("budget"),
     ]);
-    const today = budgets.items.find((line) => line.account === "overall" && line.period === "day");
+    const size = (page) => `${page.items.length}${page.next ? "+" : ""}`;
+    const daily = budgets.items.find((line) => line.account === "overall" && line.period === "day");
     const now = {
-      "Running now": `${running.items.length}${running.next ? "+" : ""}`,
-      "Spent today": today && dollars(today.spent_micros),
-      "Daily budget": today && dollars(today.budget_micros),
+      Running: size(running),
+      Waiting: size(waiting),
+      "Spent today": dollars(daily?.spent_micros ?? days.items.at(-1)?.cost_micros ?? 0),
+      "Daily budget": daily && dollars(daily.budget_micros),
     };
     keyed(figures, [now], () => "", ui.stats);
     keyed(recent, sessions.items, (each) => each.session, sessionRow);
     lately.hidden = !sessions.items.length;
   }
-  const [decisions] = await Promise.all([decisionList(signal), keepFresh(signal, always, load, 1000)]);
+  const [decisions] = await Promise.all([decisionList(signal), keepFresh(signal, always, load, 1500)]);
   return [ui.heading("Needs you", "", newTask(about)), decisions, figures, lately];
 }
 
 /** New items join at the end, so that no button moves under a finger. */
 export async function decisionList(signal, session) {
   const [list, rest] = [h(".stack"), h("p.muted")];
-  const none = h(".card.item", ui.mark("check", "good"), h(".body", h("strong", "Nothing needs you"), h("p.muted", "Approvals, questions and overdue results will show here.")));
-  const detailed = async (item) => {
-    const told = ["approval", "unknown", "question"].includes(item.kind);
-    const page = told && (await get("events", { after: item.id - 1, limit: 1 }));
-    return { ...item, data: page ? page.items[0].data : {} };
-  };
+  const none = h(
+    ".card.item",
+    ui.mark("check", "good"),
+    h(
+      ".body",
+      h("strong", "Nothing needs you"),
+      h("p.muted", "Approvals, questions and overdue results will show here."),
+    ),
+  );
   const known = new Map();
+  async function detailed(item) {
+    if (!known.has(item.id)) known.set(item.id, await detailsOf(item));
+    return { ...item, ...known.get(item.id) };
+  }
   await keepFresh(signal, changesItems, async () => {
     const items = await needed(session);
-    const shown = await Promise.all(items.slice(0, CARDS_SHOWN).map((item) => (known.has(item.id) ? { ...item, data: known.get(item.id) } : detailed(item))));
-    for (const item of shown) known.set(item.id, item.data);
-    keyed(list, shown, (item) => item.id, (item) => drawNeed(item, !session));
-    rest.textContent = items.length > shown.length ? `${count(items.length - shown.length, "more item")} will follow these.` : "";
+    const shown = await Promise.all(items.slice(0, CARDS_SHOWN).map(detailed));
+    keyed(
+      list,
+      shown,
+      (item) => item.id,
+      (item) => drawNeed(item, !session),
+    );
+    rest.textContent =
+      items.length > shown.length
+        ? `${count(items.length - shown.length, "more item")} will follow these.`
+        : "";
     none.hidden = Boolean(session) || items.length > 0;
   });
   return [list, rest, none];
+}
+
+/** An item's own title is one short line. What is to be decided is in the event that its id names. */
+async function detailsOf({ id, kind, session }) {
+  const [page, summary] = await Promise.all([
+    DECISIONS.includes(kind) && get("events", { after: id - 1, limit: 1 }),
+    summaryOf(session),
+  ]);
+  return { data: page ? page.items[0].data : {}, about: summary.title || session };
 }
 
 function drawNeed(item, withSession) {
@@ -93,7 +122,12 @@ function drawNeed(item, withSession) {
       ".body",
       h(".what", h("strong", title), isOverdue(item) && ui.badge("overdue", "bad")),
       subjectOf(item),
-      ui.meta(item.agent, withSession && ui.sessionLink(item.session), ui.ago(item.opened), due),
+      ui.meta(
+        withSession && link("", "session", { name: item.session }, brief(item.about, 70)),
+        item.agent,
+        ui.ago(item.opened),
+        due,
+      ),
       ui.actions(actionsFor(item)),
     ),
   );
@@ -111,7 +145,10 @@ function subjectOf({ kind, title, source, advice, data }) {
     ];
   }
   if (kind === "unknown") {
-    return [h("p", "A call to ", h("code", source), " may or may not have taken effect. It is not repeated."), h(".bubble", ui.fields(data.arguments))];
+    return [
+      h("p", "A call to ", h("code", source), " may or may not have taken effect. It is not repeated."),
+      h(".bubble", ui.fields(data.arguments)),
+    ];
   }
   if (kind === "question") return ui.prose(questionOf(data) || title, "bubble");
   return [ui.prose(title), kind === "budget" && h("p.muted", `${advice}.`)];
@@ -134,12 +171,18 @@ export function actionsFor(item) {
       why,
     ];
   }
-  if (kind === "unknown") return [ui.button("It happened", () => settle(id, true)), ui.button("It did not", () => settle(id, false)), why];
+  if (kind === "unknown")
+    return [
+      ui.button("It happened", () => settle(id, true)),
+      ui.button("It did not", () => settle(id, false)),
+      why,
+    ];
   if (kind === "question") return ui.button("Answer", () => answer(item, advises("answer")), "primary");
   if (kind === "budget") return link(".button", "spend", {}, "See the spend");
   return [
     advises("retry") && ui.button("Try again", () => retryRun(session), "primary"),
-    kind === "debt" && ui.button("It is done", () => done(post(`pending/${id}/confirm`), "Confirmed."), "primary"),
+    kind === "debt" &&
+      ui.button("It is done", () => done(post(`pending/${id}/confirm`), "Confirmed."), "primary"),
     link(".button", "session", { name: item.child || session }, "Open"),
     dismissal(id),
   ];
@@ -157,7 +200,9 @@ function edit(id, given) {
   const names = Object.keys(given);
   const boxes = names.map((name, index) => {
     const text = typeof given[name] === "string" ? given[name] : JSON.stringify(given[name]);
-    return ui.textarea(`value${index}`, text, { rows: Math.min(text.split("\n").length + (text.length > 60), 10) });
+    return ui.textarea(`value${index}`, text, {
+      rows: Math.min(text.split("\n").length + (text.length > 60), 10),
+    });
   });
   const before = boxes.map((box) => box.value);
   function valueOf(name, index) {
@@ -169,19 +214,35 @@ function edit(id, given) {
       throw new Error(`${name} must be JSON, such as 12.5, true or ["a", "b"].`);
     }
   }
-  const submit = () => post(`approvals/${id}/approve`, { arguments: Object.fromEntries(names.map((name, index) => [name, valueOf(name, index)])) });
-  ui.ask("Edit the call", "Approve as edited", names.map((name, index) => ui.field(name, boxes[index])), async () => done(submit(), "Approved as edited."));
+  const submit = () =>
+    post(`approvals/${id}/approve`, {
+      arguments: Object.fromEntries(names.map((name, index) => [name, valueOf(name, index)])),
+    });
+  ui.ask(
+    "Edit the call",
+    "Approve as edited",
+    names.map((name, index) => ui.field(name, boxes[index])),
+    async () => done(submit(), "Approved as edited."),
+  );
 }
 
 function settle(id, happened) {
-  const about = happened ? "The agent is told that it took effect." : "The agent is told that it had no effect, and may try again.";
+  const about = happened
+    ? "The agent is told that it took effect."
+    : "The agent is told that it had no effect, and may try again.";
   const controls = [h("p.muted", about), ui.field("What did you find?", ui.input("detail"))];
-  ui.ask(happened ? "It happened" : "It did not happen", "Settle", controls, (values) => done(post(`unknown/${id}/settle`, { ...values, happened }), "Settled."));
+  ui.ask(happened ? "It happened" : "It did not happen", "Settle", controls, (values) =>
+    done(post(`unknown/${id}/settle`, { ...values, happened }), "Settled."),
+  );
 }
 
 function answer({ id, session, title, data }, isNotice) {
-  const controls = [ui.prose(questionOf(data) || title, "bubble"), ui.field("Your answer", ui.textarea("text", "", { required: true }))];
-  const send = ({ text }) => (isNotice ? post(`questions/${id}/answer`, { text }) : post("events", { session, text }));
+  const controls = [
+    ui.prose(questionOf(data) || title, "bubble"),
+    ui.field("Your answer", ui.textarea("text", "", { required: true })),
+  ];
+  const send = ({ text }) =>
+    isNotice ? post(`questions/${id}/answer`, { text }) : post("events", { session, text });
   ui.ask("Answer", "Send", controls, (values) => done(send(values), "Answered."));
 }
 
@@ -192,7 +253,14 @@ async function collect(id) {
 
 function dismissal(id) {
   const reason = () => ui.field("Why is it no longer needed?", ui.input("reason", { required: true }));
-  return ui.button("Dismiss", () => ui.ask("Dismiss", "Dismiss", reason(), (values) => done(post(`pending/${id}/cancel`, values), "Dismissed.")), "quiet");
+  return ui.button(
+    "Dismiss",
+    () =>
+      ui.ask("Dismiss", "Dismiss", reason(), (values) =>
+        done(post(`pending/${id}/cancel`, values), "Dismissed."),
+      ),
+    "quiet",
+  );
 }
 
 export async function retryRun(session) {

@@ -3,12 +3,12 @@
 import { get, keepFresh, ofType } from "./api.js";
 import { h, keyed, link } from "./dom.js";
 import { icon } from "./icons.js";
-import { KINDS, actionsFor, isOverdue } from "./needs.js";
+import { DECISIONS, KINDS, actionsFor, isOverdue } from "./needs.js";
 import * as ui from "./ui.js";
 
 const CLOSED_SHOWN = 12;
 const COLUMNS = {
-  "Waiting": ["requested"],
+  Waiting: ["requested"],
   "Under way": ["picked up"],
   "Ready, not delivered": ["answered", "verified"],
   "Closed lately": ["delivered", "resolved", "cancelled", "expired"],
@@ -16,7 +16,12 @@ const COLUMNS = {
 const ENDINGS = { delivered: "good", resolved: "good", expired: "bad" };
 
 export async function pending({ signal }) {
-  const columns = Object.entries(COLUMNS).map(([title, states]) => ({ title, states, list: h(".stack.tight"), size: h("span.badge") }));
+  const columns = Object.entries(COLUMNS).map(([title, states]) => ({
+    title,
+    states,
+    list: h(".stack.tight"),
+    size: h("span.badge"),
+  }));
   const { load, more } = ui.pager(
     async (after) => {
       const [open, closed] = await Promise.all([get("pending", { after }), after ? [] : closedLately()]);
@@ -31,8 +36,15 @@ export async function pending({ signal }) {
     },
   );
   await keepFresh(signal, ofType("pending."), load, 700);
-  const board = h(".board", columns.map(({ title, list, size }) => h("section", h("h2", title, " ", size), list)));
-  return [ui.heading("Pending", "An item stays open until its result has reached whoever waits for it."), board, more];
+  const board = h(
+    ".board",
+    columns.map(({ title, list, size }) => h("section", h("h2", title, " ", size), list)),
+  );
+  return [
+    ui.heading("Pending", "An item stays open until its result has reached whoever waits for it."),
+    board,
+    more,
+  ];
 }
 
 async function closedLately() {
@@ -44,14 +56,25 @@ async function closedLately() {
 function drawItem(item) {
   const [sign, , headline] = KINDS[item.kind] ?? ["dot", "", item.kind];
   // A decision needs its whole preview, which the front screen shows.
-  const decidedElsewhere = ["approval", "unknown", "question"].includes(item.kind);
+  const decidedElsewhere = DECISIONS.includes(item.kind);
   const buttons = decidedElsewhere ? link(".button", "", {}, "Decide…") : actionsFor(item);
   return h(
     "article.card.note",
-    h(".what.muted", icon(sign), headline.replace("Did this happen?", "Unknown effect"), isOverdue(item) && ui.badge("overdue", "bad"), item.closed && ui.badge(item.state, ENDINGS[item.state])),
+    h(
+      ".what.muted",
+      icon(sign),
+      headline.replace("Did this happen?", "Unknown effect"),
+      isOverdue(item) && ui.badge("overdue", "bad"),
+      item.closed && ui.badge(item.state, ENDINGS[item.state]),
+    ),
     ui.prose(item.title),
     ui.prose(item.reason, "muted"),
-    ui.meta(`${item.source} → ${item.waiter}`, ui.sessionLink(item.session), ui.ago(item.closed ?? item.opened), !item.closed && item.due && ["due ", ui.ago(item.due)]),
+    ui.meta(
+      `${item.source} → ${item.waiter}`,
+      ui.sessionLink(item.session),
+      ui.ago(item.closed ?? item.opened),
+      !item.closed && item.due && ["due ", ui.ago(item.due)],
+    ),
     !item.closed && ui.actions(buttons),
   );
 }

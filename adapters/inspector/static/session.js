@@ -10,7 +10,20 @@ import { eventList } from "./log.js";
 import { cancelRun, decisionList, retryRun } from "./needs.js";
 import { sessionRow } from "./sessions.js";
 import { timeline } from "./timeline.js";
-import { ago, badge, button, heading, labelled, meta, section, sessionLink, stats, status, tabs, textarea } from "./ui.js";
+import {
+  ago,
+  badge,
+  button,
+  heading,
+  labelled,
+  meta,
+  section,
+  sessionLink,
+  stats,
+  status,
+  tabs,
+  textarea,
+} from "./ui.js";
 
 const ENDED_BADLY = ["failed", "stopped", "cancelled"];
 const UNDER_WAY = ["queued", "running", "waiting"];
@@ -20,16 +33,21 @@ export async function session(screen) {
   const { name, tab = "" } = params;
   const [head, children] = [h(""), h(".card.flush.rows")];
   const family = section("Sub-agents and forks", children);
+  const watched = new Set([name]);
   let summary;
 
   async function load() {
-    const [own, others] = await Promise.all([summaryOf(name ?? "?"), get("sessions", { parent: name, newest: true, limit: 20 })]);
+    const [own, others] = await Promise.all([
+      summaryOf(name ?? "?"),
+      get("sessions", { parent: name, newest: true, limit: 20 }),
+    ]);
     keyed(head, [(summary = own)], () => "", drawHead);
     keyed(children, others.items, (each) => each.session, sessionRow);
+    for (const child of others.items) watched.add(child.session);
     family.hidden = !others.items.length;
   }
 
-  await keepFresh(signal, (event) => event.session !== null, load);
+  await keepFresh(signal, (event) => watched.has(event.session) || event.data.parent === name, load);
   const talks = summary.steps > 0 || ["agent", "fork"].includes(summary.kind);
   const choices = { "": "Timeline", ...(talks && { context: "Context" }), events: "Raw events" };
   const top = [head, tabs("session", { name, tab }, "tab", choices)];
@@ -50,7 +68,9 @@ function drawHead(summary) {
     ago(summary.at),
   );
   const buttons = [
-    ENDED_BADLY.includes(summary.status) && summary.mode !== "history" && button("Try again", () => retryRun(name), "primary"),
+    ENDED_BADLY.includes(summary.status) &&
+      summary.mode !== "history" &&
+      button("Try again", () => retryRun(name), "primary"),
     UNDER_WAY.includes(summary.status) && button("Cancel the run", () => cancelRun(name)),
     button([icon("play"), "Replay"], () => showReplay(name)),
     summary.steps > 0 && button([icon("fork"), "Fork"], () => askFork(name)),
@@ -71,11 +91,16 @@ function drawHead(summary) {
 }
 
 function composer(session) {
-  const text = labelled("Message", textarea("text", "", { rows: 1, placeholder: "Send this session a message" }));
+  const text = labelled(
+    "Message",
+    textarea("text", "", { rows: 1, placeholder: "Send this session a message" }),
+  );
   const send = button("Send", async () => {
     await post("events", { session, text: text.value });
     text.value = "";
   });
-  set(text, { keydown: (event) => event.key === "Enter" && (event.ctrlKey || event.metaKey) && send.click() });
+  set(text, {
+    keydown: (event) => event.key === "Enter" && (event.ctrlKey || event.metaKey) && send.click(),
+  });
   return h(".composer", text, send);
 }

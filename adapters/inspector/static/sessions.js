@@ -4,14 +4,33 @@ import { always, get, keepFresh, post } from "./api.js";
 import { h, keyed, link } from "./dom.js";
 import { count, dollars } from "./format.js";
 import { icon } from "./icons.js";
-import { ago, ask, badge, button, empty, field, filters, go, heading, input, labelled, meta, pager, select, status, textarea } from "./ui.js";
+import {
+  ago,
+  ask,
+  badge,
+  button,
+  empty,
+  field,
+  filters,
+  go,
+  heading,
+  input,
+  labelled,
+  meta,
+  pager,
+  select,
+  status,
+  textarea,
+} from "./ui.js";
 
 const STATUSES = ["running", "waiting", "queued", "done", "failed", "stopped", "cancelled", "idle"];
 
 export async function sessions({ params, about, signal }) {
   const list = h(".card.flush.rows");
   const filtered = params.q || params.status || params.agent;
-  const none = filtered ? empty("No session fits", "Try other filters.") : empty("No sessions yet", "Mail, webhooks, timers and your own tasks start them.");
+  const none = filtered
+    ? empty("No session fits", "Try other filters.")
+    : empty("No sessions yet", "Mail, webhooks, timers and your own tasks start them.");
   const { load, more } = pager(
     (after) => get("activity", { ...params, after }),
     (items) => {
@@ -25,10 +44,24 @@ export async function sessions({ params, about, signal }) {
     filters(
       "sessions",
       params,
-      labelled("Search", input("q", { type: "search", placeholder: "Search titles, answers and names", value: params.q })),
+      labelled(
+        "Search",
+        input("q", { type: "search", placeholder: "Search titles, answers and names", value: params.q }),
+      ),
       labelled("Status", select("status", [["", "Any status"], ...STATUSES], params.status)),
-      about.agents.length > 1 && labelled("Agent", select("agent", [["", "Any agent"], ...about.agents], params.agent)),
-      labelled("Jobs", select("jobs", [["", "Without jobs"], ["true", "With Wakelog's own jobs"]], params.jobs)),
+      about.agents.length > 1 &&
+        labelled("Agent", select("agent", [["", "Any agent"], ...about.agents], params.agent)),
+      labelled(
+        "Jobs",
+        select(
+          "jobs",
+          [
+            ["", "Without jobs"],
+            ["true", "With Wakelog's own jobs"],
+          ],
+          params.jobs,
+        ),
+      ),
     ),
     list,
     none,
@@ -43,9 +76,19 @@ export function sessionRow(each) {
     { name: each.session },
     h(
       ".body",
-      h(".what", h("strong.line", each.title || each.session), each.mode !== "live" && badge(each.mode, "accent"), each.unknown && badge("unknown effect", "warn")),
+      h(
+        ".what",
+        h("strong.line", each.title || each.session),
+        each.mode !== "live" && badge(each.mode, "accent"),
+        each.unknown && badge("unknown effect", "warn"),
+      ),
       each.answer && h(".line.muted", each.answer),
-      meta(each.agent, each.parent && `from ${each.parent}`, each.steps && count(each.steps, "step"), each.cost_micros && dollars(each.cost_micros)),
+      meta(
+        each.agent,
+        each.parent && `from ${each.parent}`,
+        each.steps && count(each.steps, "step"),
+        each.cost_micros && dollars(each.cost_micros),
+      ),
     ),
     h(".side", status(each.status), ago(each.at)),
   );
@@ -57,5 +100,8 @@ export function newTask({ agents }) {
     agents.length > 1 && field("Agent", select("agent", agents)),
   ];
   const submit = async (values) => go("session", { name: (await post("events", values)).session });
-  return agents.length > 0 && button([icon("plus"), "New task"], () => ask("New task", "Start", controls(), submit), "primary");
+  return (
+    agents.length > 0 &&
+    button([icon("plus"), "New task"], () => ask("New task", "Start", controls(), submit), "primary")
+  );
 }

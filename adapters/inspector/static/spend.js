@@ -2,7 +2,7 @@
 
 import { get, keepFresh, ofType } from "./api.js";
 import { h, keyed, set } from "./dom.js";
-import { capital, compact, dollars, number, percent } from "./format.js";
+import { capital, compact, dayOf, dollars, number, percent } from "./format.js";
 import { ago, callout, empty, heading, meta, section, sessionLink, stats, table, tabs } from "./ui.js";
 
 const DAYS = 30;
@@ -18,14 +18,22 @@ export async function spend({ params, signal }) {
     const since = `${days[0]}T00:00`;
     const answers = await Promise.all([get("spend", { since }), get("spend", { by, since }), get("budget")]);
     const [daily, grouped, budgets] = answers.map((page) => page.items);
-    keyed(charts, [[daily, budgets]], () => "", () => drawCharts(days, daily, budgets));
-    keyed(rows, [grouped], () => "", () => drawTable(by, grouped));
+    keyed(
+      charts,
+      [[daily, budgets]],
+      () => "",
+      () => drawCharts(days, daily, budgets),
+    );
+    keyed(
+      rows,
+      [grouped],
+      () => "",
+      () => drawTable(by, grouped),
+    );
   }
   await keepFresh(signal, ofType("model.responded", "model.failed"), load, 2000);
   return [heading("Spend", `The last ${DAYS} days.`), charts, tabs("spend", params, "by", GROUPINGS), rows];
 }
-
-const dayOf = (ms) => new Date(ms).toLocaleDateString("sv");
 
 function drawCharts(days, daily, budgets) {
   const sum = (name) => daily.reduce((total, day) => total + day[name], 0);
@@ -41,7 +49,11 @@ function drawCharts(days, daily, budgets) {
       Tokens: compact(sum("input_tokens") + sum("output_tokens")),
       Cached: percent(sum("cached_tokens"), sum("input_tokens")),
     }),
-    sum("unpriced") > 0 && callout("warn", `${number(sum("unpriced"))} of these requests have no known price, and are not in the sum.`),
+    sum("unpriced") > 0 &&
+      callout(
+        "warn",
+        `${number(sum("unpriced"))} of these requests have no known price, and are not in the sum.`,
+      ),
     h(
       ".pair.charts",
       chart("Cost each day", "accent", series, (day) => day.cost_micros ?? 0, dollars),
@@ -52,12 +64,18 @@ function drawCharts(days, daily, budgets) {
 }
 
 function chart(title, tone, days, valueOf, format, top = Math.max(...days.map(valueOf))) {
-  const date = (day) => new Date(`${day.name}T12:00`).toLocaleDateString([], { month: "short", day: "numeric" });
+  const date = (day) =>
+    new Date(`${day.name}T12:00`).toLocaleDateString([], { month: "short", day: "numeric" });
   const words = (day) => `${date(day)}: ${format(valueOf(day))}`;
   const readout = h("span.muted", words(days.at(-1)));
   const bar = (day) => {
     const read = () => (readout.textContent = words(day));
-    return set(h(".bar"), { "--share": valueOf(day) / (top || 1), role: "img", "aria-label": words(day), pointerenter: read });
+    return set(h(".bar"), {
+      "--share": valueOf(day) / (top || 1),
+      role: "img",
+      "aria-label": words(day),
+      pointerenter: read,
+    });
   };
   return h(
     `figure.card.chart.${tone}`,
@@ -72,8 +90,14 @@ export function drawBudget(line) {
   const period = { day: "today", month: "this month", total: "in all" }[line.period];
   return h(
     ".stack.tight",
-    h(".top", h("strong", `${capital(line.account)}, ${period}`), h("span", `${dollars(line.spent_micros)} of ${dollars(line.budget_micros)}`)),
-    set(h(`.meter.${share >= 1 ? "bad" : share >= 0.8 ? "warn" : "accent"}`), { "--share": Math.min(share, 1) }),
+    h(
+      ".top",
+      h("strong", `${capital(line.account)}, ${period}`),
+      h("span", `${dollars(line.spent_micros)} of ${dollars(line.budget_micros)}`),
+    ),
+    set(h(`.meter.${share >= 1 ? "bad" : share >= 0.8 ? "warn" : "accent"}`), {
+      "--share": Math.min(share, 1),
+    }),
     meta(`stops at ${dollars(line.stop_micros)}`, line.renews && ["renews ", ago(line.renews)]),
   );
 }
@@ -90,6 +114,7 @@ function drawTable(by, groups) {
   return h(
     ".stack",
     table([capital(by), "Cost", "Requests", "Tokens", "Cached"], groups.slice(0, ROWS_SHOWN).map(row)),
-    groups.length > ROWS_SHOWN && h("p.muted", `These are the dearest ${ROWS_SHOWN} of ${number(groups.length)}.`),
+    groups.length > ROWS_SHOWN &&
+      h("p.muted", `These are the dearest ${ROWS_SHOWN} of ${number(groups.length)}.`),
   );
 }

@@ -16,7 +16,8 @@ export function storyOf(events) {
   let asking = null;
 
   function callOf({ type, data, cause }) {
-    const id = data.call || (type.startsWith("gate.") && data.subject) || (ABOUT_A_CALL.test(type) && data.id);
+    const id =
+      data.call || (type.startsWith("gate.") && data.subject) || (ABOUT_A_CALL.test(type) && data.id);
     if (!id || !(calls.has(id) || data.tool)) return type === "run.finished" ? null : callAt.get(cause);
     if (!calls.has(id)) {
       calls.set(id, { kind: "call", id, tool: data.tool, events: [] });

@@ -14,7 +14,10 @@ export async function timeline(session, { params, signal, shown }) {
   const fetchPage = (more) => get("events", { session, limit: PAGE_EVENTS, ...more });
   const list = h("ol.timeline");
   const typed = h(".prose");
-  const writing = h("ol.timeline", h("li.entry.writing", mark("spark", "accent"), h(".body", h("span.muted", "Thinking…"), typed)));
+  const writing = h(
+    "ol.timeline",
+    h("li.entry.writing", mark("spark", "accent"), h(".body", h("span.muted", "Thinking…"), typed)),
+  );
   const earlier = button("Show earlier", loadEarlier, "wide");
   const later = button("Show later", loadLater, "wide");
   const [first, resets] = await Promise.all([
@@ -26,11 +29,17 @@ export async function timeline(session, { params, signal, shown }) {
   later.hidden = true;
 
   function draw() {
-    const ranges = hiddenRanges([...events, ...(resets?.items ?? []).filter((each) => each.position > lastPosition())]);
+    const ranges = hiddenRanges([
+      ...events,
+      ...(resets?.items ?? []).filter((each) => each.position > lastPosition()),
+    ]);
     const start = (entry) => entry.events[0].position;
     const undone = (entry) => ranges.some(([after, before]) => after < start(entry) && start(entry) < before);
     const story = storyOf(events);
-    const target = at && (story.find((entry) => eventsOf(entry).some((event) => event.position === at)) ?? story.find((entry) => start(entry) > at));
+    const target =
+      at &&
+      (story.find((entry) => eventsOf(entry).some((event) => event.position === at)) ??
+        story.find((entry) => start(entry) > at));
     const drawMarked = (entry) => {
       const node = drawEntry(entry);
       if (undone(entry)) node.querySelector(".what, summary").append(badge("rolled back"));
@@ -38,7 +47,13 @@ export async function timeline(session, { params, signal, shown }) {
       node.classList.toggle("target", entry === target);
       return node;
     };
-    keyed(list, story, start, drawMarked, (entry) => `${eventsOf(entry).length} ${entry.answered} ${undone(entry)}`);
+    keyed(
+      list,
+      story,
+      start,
+      drawMarked,
+      (entry) => `${eventsOf(entry).length} ${entry.answered} ${undone(entry)}`,
+    );
     const latest = events.findLast(({ type }) => type.startsWith("model.") || type === "run.finished");
     writing.hidden = !later.hidden || latest?.type !== "model.requested";
     if (writing.hidden) fill(typed);

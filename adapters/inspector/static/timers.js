@@ -26,7 +26,8 @@ export async function timers({ about, signal }) {
     keyed(list, found, (timer) => timer.name, drawTimer);
     none.hidden = found.length > 0;
   });
-  const add = about.agents.length > 0 && ui.button([icon("plus"), "Set a timer"], () => askTimer(about), "primary");
+  const add =
+    about.agents.length > 0 && ui.button([icon("plus"), "Set a timer"], () => askTimer(about), "primary");
   return [ui.heading("Timers", "What wakes your agents when nobody writes.", add), list, none];
 }
 
@@ -37,7 +38,14 @@ function drawTimer(timer) {
     const firing = await post(path("fire"));
     ui.toast(`${timer.name}: ${firing.text || CONCLUSIONS[firing.conclusion]?.[0] || firing.conclusion}`);
   }
-  const cancel = () => ui.ask("Cancel this timer?", "Cancel the timer", ui.prose(timer.prompt, "bubble"), () => post(path("cancel")), "danger");
+  const cancel = () =>
+    ui.ask(
+      "Cancel this timer?",
+      "Cancel the timer",
+      ui.prose(timer.prompt, "bubble"),
+      () => post(path("cancel")),
+      "danger",
+    );
   const setter = { config: "in the config", owner: "set by you" };
   return h(
     "article.card.item",
@@ -50,7 +58,9 @@ function drawTimer(timer) {
         timer.next && ["next ", ui.ago(timer.next)],
         timer.last && link("", "session", { name: timer.session }, "last fired ", ui.ago(timer.last)),
         timer.agent,
-        Object.hasOwn(setter, timer.set_by) ? setter[timer.set_by] : ["set in ", ui.sessionLink(timer.set_by)],
+        Object.hasOwn(setter, timer.set_by)
+          ? setter[timer.set_by]
+          : ["set in ", ui.sessionLink(timer.set_by)],
       ),
     ),
     ui.actions(ui.button("Fire now", fire), timer.set_by !== "config" && ui.button("Cancel", cancel)),
@@ -63,8 +73,16 @@ function askTimer({ agents }) {
     ui.field("What should be done?", ui.textarea("prompt", "", { required: true, rows: 3 })),
     ui.field("Kind", ui.select("kind", KINDS)),
     ui.field("When", ui.input("when", { required: true }), `Times are in ${timezone}.`),
-    ui.field("Report", ui.select("report", [["always", "Always"], ["findings", "Only if something is found"]])),
+    ui.field(
+      "Report",
+      ui.select("report", [
+        ["always", "Always"],
+        ["findings", "Only if something is found"],
+      ]),
+    ),
     agents.length > 1 && ui.field("Agent", ui.select("agent", agents)),
   ];
-  ui.ask("Set a timer", "Set", controls, ({ kind, when, ...rest }) => post("timers", { ...rest, [kind]: when, timezone }));
+  ui.ask("Set a timer", "Set", controls, ({ kind, when, ...rest }) =>
+    post("timers", { ...rest, [kind]: when, timezone }),
+  );
 }

@@ -5,21 +5,36 @@ import { asText, clock, number, relative } from "./format.js";
 import { icon } from "./icons.js";
 
 const TOAST_MS = 6000;
-const STATUS_TONES = { done: "good", running: "info", queued: "info", waiting: "warn", failed: "bad", stopped: "bad" };
+const STATUS_TONES = {
+  done: "good",
+  running: "info",
+  queued: "info",
+  waiting: "warn",
+  failed: "bad",
+  stopped: "bad",
+};
 
 export const badge = (text, tone = "") => text && h(`span.badge.${tone}`, text);
 export const status = (name) => h(`span.badge.status.${STATUS_TONES[name] ?? ""}`, name);
 export const mark = (name, tone = "") => h(`span.mark.${tone}`, icon(name));
-export const meta = (...parts) => h(".meta", parts.map((part) => part && h("span", part)));
+export const meta = (...parts) =>
+  h(
+    ".meta",
+    parts.map((part) => part && h("span", part)),
+  );
 export const actions = (...buttons) => h(".actions", buttons);
 export const callout = (tone, ...children) => h(`.callout.${tone}`, children);
 export const section = (title, ...children) => h("section", h("h2", title), children);
 export const empty = (title, text) => h(".empty", h("strong", title), h("p", text));
 export const sessionLink = (name, at) => name && link(".name", "session", { name, at }, name);
-export const marks = (data) => [data.untrusted && badge("untrusted", "warn"), data.sensitive && badge("sensitive")];
+export const marks = (data) => [
+  data.untrusted && badge("untrusted", "warn"),
+  data.sensitive && badge("sensitive"),
+];
 export const go = (screen, params) => location.assign(address(screen, params));
 
-export const ago = (at) => set(h("time.ago", relative(at)), { datetime: at, title: new Date(at).toLocaleString() });
+export const ago = (at) =>
+  set(h("time.ago", relative(at)), { datetime: at, title: new Date(at).toLocaleString() });
 export const time = (at) => set(h("time", clock(at)), { datetime: at, title: new Date(at).toLocaleString() });
 
 export function heading(title, subtitle, ...buttons) {
@@ -28,7 +43,10 @@ export function heading(title, subtitle, ...buttons) {
 
 export function stats(figures) {
   const given = Object.entries(figures).filter(([, value]) => value);
-  return h("dl.stats", given.map(([name, value]) => h("", h("dt", name), h("dd", value))));
+  return h(
+    "dl.stats",
+    given.map(([name, value]) => h("", h("dt", name), h("dd", value))),
+  );
 }
 
 export function toast(text, tone = "") {
@@ -56,7 +74,8 @@ export function button(label, action, kind = "") {
   return set(element, { type: "button", click });
 }
 
-export const iconButton = (name, label, action) => set(button(icon(name), action, "quiet"), { "aria-label": label });
+export const iconButton = (name, label, action) =>
+  set(button(icon(name), action, "quiet"), { "aria-label": label });
 
 /** Long text shows its start, and says how much more there is. */
 export function prose(text, kind = "", chars = 700) {
@@ -75,13 +94,31 @@ export function fields(values, chars) {
 /** Its body is drawn when it is first opened. */
 export function fold(selector, summary, body) {
   const element = h(`details${selector}`, h("summary", summary));
-  return set(element, { toggle: () => element.children.length === 1 && element.append(h(".unfolded", body())) });
+  return set(element, {
+    toggle: () => element.children.length === 1 && element.append(h(".unfolded", body())),
+  });
 }
 
 export function table(columns, rows) {
   const cell = (value, index) => set(h("td", value), { "data-label": columns[index] });
-  const head = h("thead", h("tr", columns.map((name) => h("th", name))));
-  return h(".card.flush", h("table", head, h("tbody", rows.map((row) => h("tr", row.map(cell))))));
+  const head = h(
+    "thead",
+    h(
+      "tr",
+      columns.map((name) => h("th", name)),
+    ),
+  );
+  return h(
+    ".card.flush",
+    h(
+      "table",
+      head,
+      h(
+        "tbody",
+        rows.map((row) => h("tr", row.map(cell))),
+      ),
+    ),
+  );
 }
 
 export function tabs(screen, params, key, choices) {
@@ -94,7 +131,13 @@ export function tabs(screen, params, key, choices) {
 
 export function patch(text) {
   const tones = { "+": "added", "-": "removed", "@": "muted" };
-  return h("pre.patch", text.trimEnd().split("\n").map((line) => h(`span.${tones[line[0]] ?? ""}`, line, "\n")));
+  return h(
+    "pre.patch",
+    text
+      .trimEnd()
+      .split("\n")
+      .map((line) => h(`span.${tones[line[0]] ?? ""}`, line, "\n")),
+  );
 }
 
 /** A placeholder that a promise fills, with its content or its error. */
@@ -108,8 +151,10 @@ export function later(promise) {
 }
 
 export const input = (name, more = {}) => set(h("input"), { name, autocomplete: "off", ...more });
-export const field = (label, control, hint) => h("label.field", h("span", label), control, hint && h("small", hint));
-export const tick = (name, label, checked) => h("label.tick", input(name, { type: "checkbox", checked }), label);
+export const field = (label, control, hint) =>
+  h("label.field", h("span", label), control, hint && h("small", hint));
+export const tick = (name, label, checked) =>
+  h("label.tick", input(name, { type: "checkbox", checked }), label);
 
 export function textarea(name, value = "", more = {}) {
   return Object.assign(set(h("textarea"), { name, rows: 4, ...more }), { value });
@@ -118,7 +163,13 @@ export function textarea(name, value = "", more = {}) {
 /** `choices` are values, or pairs of a value and its label. */
 export function select(name, choices, chosen) {
   const option = ([value, label = value]) => set(h("option", label), { value, selected: value === chosen });
-  return set(h("select", choices.map((choice) => option([choice].flat()))), { name });
+  return set(
+    h(
+      "select",
+      choices.map((choice) => option([choice].flat())),
+    ),
+    { name },
+  );
 }
 
 /** Filters that live in the address, so that a view can be bookmarked. */
@@ -145,7 +196,15 @@ export function dialog(title, kind, ...children) {
 export function ask(title, verb, controls, submit, kind = "primary") {
   const problem = set(h(""), { role: "alert" });
   const send = h(`button.button.${kind}`, verb);
-  const form = h("form.stack", controls, problem, actions(send, button("Cancel", () => box.close())));
+  const form = h(
+    "form.stack",
+    controls,
+    problem,
+    actions(
+      send,
+      button("Cancel", () => box.close()),
+    ),
+  );
   const box = dialog(title, "form", form);
   form.querySelector("input, textarea, select")?.focus();
   form.addEventListener("submit", async (event) => {
@@ -176,6 +235,10 @@ export function pager(fetchPage, show) {
     more.hidden = page.next === null;
     show(items);
   }
-  const more = button("Show more", () => ((pages += 1), load()), "wide");
+  function loadMore() {
+    pages += 1;
+    return load();
+  }
+  const more = button("Show more", loadMore, "wide");
   return { load, more };
 }

@@ -11,16 +11,30 @@ const FINISHES = {
 const list = (names) => names.join(", ");
 const subjectOf = (data) => data.tool || `the ${data.stage}`;
 
+/** The model is told "Refused." and each gate's name, which the title already says. */
+const objectionOf = ({ gates, reason }) =>
+  reason.replace(/^Refused\.\n/, "").replace(gates.length === 1 ? `- ${gates[0]}: ` : "", "");
+
 export const inline = (values) =>
   Object.entries(values ?? {})
     .map(([name, value]) => `${name}: ${typeof value === "string" ? value : JSON.stringify(value)}`)
-    .join(", ");
+    .join(" · ");
 
 /** Each gives an icon, a tone, a title and some text. */
 const WORDS = {
-  "message.received": (d) => ["chat", "info", `Message from ${d.owner ? "you" : d.asker || "someone"}`, d.text],
+  "message.received": (d) => [
+    "chat",
+    "info",
+    `Message from ${d.owner ? "you" : d.asker || "someone"}`,
+    d.text,
+  ],
   "mail.received": (d) => ["mail", "info", `Mail from ${d.name ? `${d.name} <${d.from}>` : d.from}`, d.text],
-  "webhook.received": (d) => ["bolt", "info", `Webhook from ${d.source}`, d.payload ? asText(d.payload) : d.text],
+  "webhook.received": (d) => [
+    "bolt",
+    "info",
+    `Webhook from ${d.source}`,
+    d.payload ? asText(d.payload) : d.text,
+  ],
   "timer.fired": (d) => ["clock", "info", `The timer ${d.timer} fired`, d.text || d.prompt],
   "file.received": (d) => ["file", "info", `A file arrived in ${d.folder}`, d.text],
   "task.received": (d) => ["team", "info", "Task from another agent", d.prompt || inline(d.arguments)],
@@ -36,17 +50,37 @@ const WORDS = {
   "run.cancelled": (d) => ["close", "", "The run was told to end", d.reason],
   "run.finished": (d) => [...FINISHES[d.status], [d.text, d.reason].filter(Boolean).join("\n\n")],
   "model.requested": (d) => ["spark", "", `Asked ${d.model}${d.purpose && ` for ${d.purpose}`}`],
-  "model.responded": (d) => ["spark", "accent", d.tools.length ? `The model chose ${list(d.tools)}` : "The model replied", d.text],
+  "model.responded": (d) => [
+    "spark",
+    "accent",
+    d.tools.length ? `The model chose ${list(d.tools)}` : "The model replied",
+    d.text,
+  ],
   "model.failed": (d) => ["alert", "bad", `The model failed (${d.fault})`, d.error],
-  "route.chosen": (d) => ["fork", "", `Routed to ${d.model || d.agent || "its own model"} by ${d.signal}`, d.reason],
+  "route.chosen": (d) => [
+    "fork",
+    "",
+    `Routed to ${d.model || d.agent || "its own model"} by ${d.signal}`,
+    d.reason,
+  ],
   "job.requested": (d) => ["tool", "", `Code asked for ${d.tool}`, inline(d.arguments)],
   "tool.started": (d) => ["tool", "", `Called ${d.tool}`, inline(d.arguments)],
-  "tool.finished": (d) => [d.ok ? "check" : "alert", d.ok ? "good" : "bad", `${d.tool} ${d.ok ? "returned" : "failed"}`, d.result],
+  "tool.finished": (d) => [
+    d.ok ? "check" : "alert",
+    d.ok ? "good" : "bad",
+    `${d.tool} ${d.ok ? "returned" : "failed"}`,
+    d.result,
+  ],
   "tool.interrupted": (d) => ["rewind", "warn", `${d.tool} was interrupted`, d.reason],
   "tool.unknown": (d) => ["alert", "warn", `Nobody knows whether ${d.tool} took effect`, d.result],
-  "tool.settled": (d) => ["check", "good", `${capital(d.by)} said that ${d.tool} ${d.happened ? "took effect" : "did not happen"}`, d.detail],
+  "tool.settled": (d) => [
+    "check",
+    "good",
+    `${capital(d.by)} said that ${d.tool} ${d.happened ? "took effect" : "did not happen"}`,
+    d.detail,
+  ],
   "tool.deferred": () => ["clock", "", "Went on without its result"],
-  "gate.blocked": (d) => ["shield", "bad", `${list(d.gates)} blocked ${subjectOf(d)}`, d.reason],
+  "gate.blocked": (d) => ["shield", "bad", `Blocked by ${list(d.gates)}`, objectionOf(d)],
   "gate.answered": (d) => ["shield", "", `The gate ${d.gate} said: ${d.action ?? "nothing yet"}`, d.reason],
   "approval.requested": (d) => ["shield", "warn", `Asked for your approval of ${subjectOf(d)}`, d.reason],
   "approval.granted": (d) => ["check", "good", `Approved by ${d.by}${d.arguments ? ", with changes" : ""}`],
@@ -62,10 +96,24 @@ const WORDS = {
   "mail.sent": (d) => ["mail", "good", `Sent “${d.subject}” to ${list([...d.to, ...d.cc])}`, d.text],
   "memory.written": (d) => ["memory", "accent", `Remembered (${d.tier})`, d.text],
   "memory.forgotten": () => ["memory", "", "Forgot a note"],
-  "file.changed": (d) => ["file", "accent", `${d.after ? (d.before ? "Changed" : "Created") : "Deleted"} ${d.path}`],
-  "notice.raised": (d) => ["bell", "warn", `${d.topic === "question" ? "Asked" : "Told"} you: ${d.subject}`, d.text],
+  "file.changed": (d) => [
+    "file",
+    "accent",
+    `${d.after ? (d.before ? "Changed" : "Created") : "Deleted"} ${d.path}`,
+  ],
+  "notice.raised": (d) => [
+    "bell",
+    "warn",
+    `${d.topic === "question" ? "Asked" : "Told"} you: ${d.subject}`,
+    d.text,
+  ],
   "timer.set": (d) => ["clock", "accent", `Set the timer ${d.timer}`, d.prompt],
-  "timer.concluded": (d) => ["clock", d.conclusion === "broken" ? "bad" : "", `The timer's result: ${d.conclusion}`, d.text],
+  "timer.concluded": (d) => [
+    "clock",
+    d.conclusion === "broken" ? "bad" : "",
+    `The timer's result: ${d.conclusion}`,
+    d.text,
+  ],
   "snapshot.taken": (d) => ["rewind", "", `Snapshot ${d.name}`],
   "rollback.made": (d) => ["rewind", "warn", `Rolled back to event ${d.to}`, list(d.sessions)],
   "fault.recorded": (d) => ["alert", "bad", `A fault in ${d.where}`, d.traceback],
@@ -79,7 +127,8 @@ const BOOKKEEPING = new Set(
   tracking.started wait.ended wait.started webhook.body_seen wording.kept workflow.bound`.split(/\s+/),
 );
 
-export const isBookkeeping = ({ type, data }) => BOOKKEEPING.has(type) || (type === "note.added" && data.topic === "time");
+export const isBookkeeping = ({ type, data }) =>
+  BOOKKEEPING.has(type) || (type === "note.added" && data.topic === "time");
 export const isInput = ({ data }) => "authenticated" in data && "urgent" in data;
 
 export function describe({ type, data }) {
