@@ -24,7 +24,7 @@ import orjson
 from wakelog.adapters.clock import SystemClock
 from wakelog.adapters.config import FILE_NAME, Config
 from wakelog.adapters.host import Host
-from wakelog.adapters.storage.folder import DataFolder
+from wakelog.adapters.storage.folder import DataFolder, open_postgres
 from wakelog.adapters.storage.memory import MemoryStore
 from wakelog.adapters.storage.sqlite import SQLiteStore
 from wakelog.adapters.workspace.disk import Disk
@@ -196,11 +196,10 @@ def _must_have_no_log(folder: DataFolder) -> None:
 def _filling(folder: DataFolder, url: str | None, rows: Iterator[Row]) -> Iterator[None]:
     """The log is there, whole, only once the block has ended well."""
     if url:
-        with closing(folder.store(url, writable=True)) as store:
-            if store.last_position():
-                raise Conflict("That PostgreSQL database already has a log. Name an empty one.")
+        with closing(open_postgres(url)) as database:
+            database.must_be_empty()
             yield
-            store.append(list(rows))
+            database.fill(rows)
         return
     yield
     # What an earlier log left here could hold text that the backup's log has erased.
@@ -211,6 +210,7 @@ def _filling(folder: DataFolder, url: str | None, rows: Iterator[Row]) -> Iterat
         while batch := list(islice(rows, BATCH_ROWS)):
             store.append(batch)
         store.overwrite([])  # Leaves nothing in the WAL, which does not move with the file.
+    folder.moved_file.unlink(missing_ok=True)
     staged.rename(folder.path / "log.db")
     for leftover in folder.path.glob("restoring.db*"):
         leftover.unlink()

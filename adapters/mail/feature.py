@@ -73,4 +73,4 @@ def _install_account(host: Host, office: Office) -> None:
 
         watcher = Watcher(office)
         host.on_start.append(watcher.mark)
-        host.services.append(watcher.run)
+        host.add_duty("mailbox", watcher.run)

@@ -200,7 +200,7 @@ class Mailbox:
             yield self._client
         except (IMAPClient.Error, OSError, UnicodeError) as error:
             self.close()
-            passing = re.search(r"UNAVAILABLE|EOF|socket error", str(error))
+            passing = re.search(r"UNAVAILABLE|\[(?:INUSE|LIMIT|SERVERBUG)\]|EOF|socket error", str(error))
             kind = LoginRefused if isinstance(error, LoginError) and not passing else MailboxError
             raise kind(f"{self.server.host}: {error}") from error
 

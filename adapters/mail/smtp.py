@@ -55,7 +55,7 @@ async def send(
         except (aiosmtplib.SMTPException, OSError, ValueError) as error:
             return replace(_not_sent(error), any_mail=True)
         try:
-            refusals = await _envelope(client, sender, recipients)
+            refusals = await _envelope(client, sender, recipients, len(content))
         except (aiosmtplib.SMTPException, OSError, ValueError) as error:
             return _not_sent(error)
         refused = {refusal.recipient: _describe(refusal) for refusal in refusals}
@@ -104,13 +104,15 @@ async def _log_in(client: aiosmtplib.SMTP, server: Server) -> None:
         await client.auth_xoauth2(server.user, server.token)
     elif server.password:
         await client.login(server.user, server.password)
+    elif client.last_ehlo_response is None:
+        with suppress(aiosmtplib.SMTPHeloError):  # The client falls back on HELO later.
+            await client.ehlo()
 
 
 async def _envelope(
-    client: aiosmtplib.SMTP, sender: str, recipients: Sequence[str]
+    client: aiosmtplib.SMTP, sender: str, recipients: Sequence[str], size_bytes: int
 ) -> list[aiosmtplib.SMTPRecipientRefused]:
-    international = not "".join((sender, *recipients)).isascii()
-    await client.mail(sender, options=["SMTPUTF8"] if international else [], encoding="utf-8")
+    await client.mail(sender, options=_options(client, (sender, *recipients), size_bytes), encoding="utf-8")
     refusals = []
     for recipient in recipients:
         try:
@@ -120,6 +122,16 @@ async def _envelope(
                 raise
             refusals.append(refusal)
     return refusals
+
+
+def _options(client: aiosmtplib.SMTP, addresses: Sequence[str], size_bytes: int) -> list[str]:
+    # Told the size, a server refuses at once. Otherwise it may hang up midway, and the outcome is unknown.
+    options = [f"SIZE={size_bytes}"] if client.supports_extension("size") else []
+    if "".join(addresses).isascii():
+        return options
+    if not client.supports_extension("smtputf8"):
+        raise ValueError("the server takes no address with letters outside ASCII (it lacks SMTPUTF8)")
+    return [*options, "SMTPUTF8", "BODY=8BITMIME"]
 
 
 def _not_sent(error: Exception) -> NotSent:

@@ -1,8 +1,11 @@
 """A mail's body as text for a model: HTML made plain, quoted history folded. Both take linear time."""
 
 import re
+from collections.abc import Iterator
 from itertools import groupby
+from typing import Any
 
+import lxml.etree
 import lxml.html
 from inscriptis.html_engine import Inscriptis
 from inscriptis.model.config import ParserConfig
@@ -38,7 +41,7 @@ def html_to_text(html: str) -> str:
             element.append(lxml.html.fromstring("<span> </span>"))
         if element.tag in _UNALIGNED:
             element.tag = _UNALIGNED[element.tag]
-    for quote in tree.xpath("//blockquote[not(ancestor::blockquote)]"):
+    for quote in list(_outermost_quotes(tree)):
         quote.addprevious(lxml.html.fromstring(f"<div>{_QUOTE_OPENS}</div>"))
         quote.append(lxml.html.fromstring(f"<div>{_QUOTE_CLOSES}</div>"))
     lines, prefix = [], ""
@@ -48,6 +51,12 @@ def html_to_text(html: str) -> str:
         else:
             lines.append((prefix + line.strip()).rstrip())
     return re.sub(r"\n{3,}", "\n\n", "\n".join(lines)).strip()
+
+
+def _outermost_quotes(tree: Any) -> Iterator[Any]:
+    for _, quote in (walk := lxml.etree.iterwalk(tree, events=("start",), tag="blockquote")):
+        walk.skip_subtree()
+        yield quote
 
 
 def is_forward(subject: str) -> bool:

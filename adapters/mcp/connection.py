@@ -21,7 +21,6 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import MCPError
 from mcp.types import (
     INVALID_PARAMS,
-    INVALID_REQUEST,
     METHOD_NOT_FOUND,
     CallToolResult,
     ToolListChangedNotification,
@@ -80,11 +79,8 @@ class Connection:
         try:
             return await client.call_tool(name, arguments)
         except Exception as error:
-            if isinstance(error, MCPError) and error.code in (
-                INVALID_PARAMS,
-                INVALID_REQUEST,
-                METHOD_NOT_FOUND,
-            ):
+            # Not INVALID_REQUEST: the library also says that of an odd answer to a call that was taken.
+            if isinstance(error, MCPError) and error.code in (INVALID_PARAMS, METHOD_NOT_FOUND):
                 raise ToolError(error.message) from None
             raise OutcomeUnknown(f"The server gave no result: {self._explain(error)}") from None
         finally:

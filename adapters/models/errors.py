@@ -71,9 +71,10 @@ def _response(causes: list[BaseException]) -> httpx.Response | None:
 
 
 def _retry_after_s(headers: Mapping[str, str]) -> float:
-    value = headers.get("retry-after", "0")
+    precise = headers.get("retry-after-ms")  # OpenAI's own client prefers it.
+    value = precise or headers.get("retry-after", "0")
     try:
-        seconds = float(value)
+        seconds = float(value) / (1000 if precise else 1)
     except ValueError:
         date = parsedate_tz(value)
         seconds = mktime_tz(date) - time.time() if date else 0

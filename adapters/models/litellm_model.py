@@ -145,6 +145,10 @@ class LiteLLMModel:
         finish_reason = stream.received_finish_reason or stream.intermittent_finish_reason
         if not finish_reason:
             raise ModelError(f"{self.name}: the stream ended before the reply did", "transient", billed=True)
+        if failure := replies.reported_failure(finish_reason, stream.chunks):
+            raise ModelError(
+                f"{self.name}: the provider gave up midway ({failure})", "transient", billed=True
+            )
         if finish_reason == "content_filter":
             raise ModelError(f"{self.name}: the provider's filter stopped the reply", "fatal", billed=True)
         extra = replies.fields_to_send_back(stream.chunks, deltas)

@@ -24,6 +24,14 @@ _PROVIDER_FIELDS = (
     "phase",
 )
 _CALL_FIELDS = ("provider_specific_fields", "extra_content")
+_FAILURES = ("error", "network_error", "insufficient_system_resource")
+
+
+def reported_failure(finish_reason: str, chunks: Sequence[Any]) -> str | None:
+    """litellm calls these endings "stop", as if the reply were whole."""
+    path = "provider_specific_fields", "native_finish_reason"
+    native = [_attribute(choice, *path) for chunk in chunks[-3:] for choice in chunk.choices]
+    return next((each for each in (finish_reason, *native) if str(each).lower() in _FAILURES), None)
 
 
 def tool_requests(deltas: Sequence[Any]) -> list[ToolRequest]:

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from filelock import BaseFileLock, FileLock, Timeout
 from sqlalchemy import URL, Connection, StaticPool, create_engine, event
@@ -16,6 +16,9 @@ from wakelog.kernel.errors import Locked, NotFound, StorageError
 from wakelog.kernel.log import Log
 from wakelog.kernel.ports import Store
 from wakelog.projections.views import Views
+
+if TYPE_CHECKING:
+    from wakelog.adapters.storage.postgres import PostgresStore
 
 LOCK_PATIENCE_S = 2
 """Long enough for a short command to finish, or a killed process to be gone."""
@@ -29,6 +32,11 @@ class DataFolder:
     @property
     def address_file(self) -> Path:
         return self.path / f"address{self._seat}"
+
+    @property
+    def moved_file(self) -> Path:
+        """Names the database that the SQLite log went to. While it is there, that log is not opened."""
+        return self.path / "moved"
 
     def server_url(self) -> str | None:
         """Where the server that holds this folder listens, if one does."""
@@ -72,12 +80,13 @@ class DataFolder:
 
     def store(self, url: str | None, writable: bool) -> Store:
         if url:
-            try:
-                from wakelog.adapters.storage.postgres import PostgresStore
-            except ImportError as error:
-                raise StorageError("PostgreSQL needs Wakelog's `postgres` extra. Install it.") from error
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-            return PostgresStore(url)
+            return open_postgres(url)
+        if self.moved_file.exists():
+            raise StorageError(
+                f"This log was moved to PostgreSQL at {self.moved_file.read_text()}. Set WAKELOG_STORE to "
+                "its URL. If the move was cut off, run `wakelog move` again first."
+            )
         from wakelog.adapters.storage.sqlite import SQLiteStore
 
         if not writable and not (self.path / "log.db").exists():
@@ -128,3 +137,11 @@ class DataFolder:
                 with suppress(FileNotFoundError):
                     path.with_name(name + suffix).unlink()
         return path
+
+
+def open_postgres(url: str) -> "PostgresStore":
+    try:
+        from wakelog.adapters.storage.postgres import PostgresStore
+    except ImportError as error:
+        raise StorageError("PostgreSQL needs Wakelog's `postgres` extra. Install it.") from error
+    return PostgresStore(url)

@@ -4,8 +4,9 @@ Writers take turns through an advisory lock, held by the transaction that append
 unique position is the fence.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import islice
 from typing import Any
 
 import psycopg
@@ -15,16 +16,20 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg.rows import tuple_row
 
 from wakelog.adapters.storage.presence import LEASE_S, PostgresPresence
-from wakelog.kernel.errors import StorageError
+from wakelog.kernel.errors import ConfigError, Conflict, StorageError
 from wakelog.kernel.ports import Row
 
 TURN_LOCK = 0x77616B65
+FILL_ROWS = 500
 
 _SELECT = "SELECT originator_id, originator_version, topic, state FROM stored_events"
 
 
 class PostgresStore:
     def __init__(self, url: str) -> None:
+        parts = _parsed(url)
+        self.place = f"{parts.get('host', 'localhost')}:{parts.get('port', 5432)}/{parts.get('dbname', '')}"
+        """Safe to show: it has no password."""
         self._turn = ExitStack()
         self._cursor: psycopg.Cursor[Any] | None = None
         with _errors():
@@ -37,7 +42,7 @@ class PostgresStore:
             )
             # The datastore takes no URL, and so would lose options such as sslmode.
             options: Any = self._datastore.pool.kwargs
-            self._datastore.pool.kwargs = {"row_factory": options["row_factory"], **conninfo_to_dict(url)}
+            self._datastore.pool.kwargs = {"row_factory": options["row_factory"], **parts}
             psycopg.connect(url).close()  # Fails at once and says why, where the pool would only time out.
             self.acquire()
             try:
@@ -76,6 +81,21 @@ class PostgresStore:
             cursor.execute(self._recorder.insert_events_statement, (events,))
             cursor.execute("NOTIFY stored_events")
 
+    def fill(self, rows: Iterator[Row], before_commit: Callable[[], None] = lambda: None) -> None:
+        """Copy a log into an empty database, whole or not at all: a part of one would repeat its effects."""
+        self.acquire()
+        cursor, self._cursor = self._cursor, None
+        assert cursor
+        with _errors(), self._turn:
+            self.must_be_empty()
+            while batch := [self._recorder.construct_pg_stored_event(*r) for r in islice(rows, FILL_ROWS)]:
+                cursor.execute(self._recorder.insert_events_statement, (batch,))
+            before_commit()
+
+    def must_be_empty(self) -> None:
+        if self.last_position():
+            raise Conflict(f"The PostgreSQL database {self.place} already has a log. Name an empty one.")
+
     def overwrite(self, rows: Sequence[Row]) -> None:
         with _errors(), self._datastore.transaction(commit=True) as cursor:
             update = "UPDATE stored_events SET state = %s WHERE originator_version = %s"
@@ -102,6 +122,18 @@ class PostgresStore:
     def _select(self, query: Any, *values: Any) -> list[Any]:
         with _errors(), self._datastore.get_connection() as connection:
             return connection.cursor(row_factory=tuple_row, binary=True).execute(query, values).fetchall()
+
+
+def _parsed(url: str) -> dict[str, Any]:
+    """The driver's own errors quote the URL, or the piece of a password that it took for a host."""
+    with suppress(psycopg.Error, UnicodeError):
+        parts: dict[str, Any] = conninfo_to_dict(url)
+        if "@" not in parts.get("host", "") + parts.get("port", "") + parts.get("dbname", ""):
+            return parts
+    raise ConfigError(
+        "The store's URL is not like postgresql://USER:PASSWORD@HOST:PORT/DATABASE. "
+        "In a password, write @ as %40, / as %2F and % as %25."
+    )
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from functools import partial
 from time import monotonic, time
 from typing import Any, NamedTuple
 
+from wakelog.adapters.storage.locks import SharedLock
 from wakelog.adapters.workspace.disk import Disk, is_public
 from wakelog.kernel.errors import BadInput, Conflict, NotFound, StorageError, TooLarge
 from wakelog.kernel.events.base import Record
@@ -45,7 +46,7 @@ class Workspace:
     def __init__(self, runtime: Runtime, disk: Disk, quota_bytes: int, max_files: int) -> None:
         self.disk = disk
         self.root = disk.root
-        self.lock = asyncio.Lock()
+        self.lock = SharedLock(runtime.log.store.presence, "workspace")
         """Held from looking at a file until it is changed."""
         self._runtime = runtime
         self._quota_bytes = quota_bytes
@@ -183,20 +184,30 @@ class Workspace:
             return await self._runtime.transact(vouch)
 
     async def recover(self) -> None:
-        """Log what the calls that a kill cut off had changed."""
-        for _, author in await self._runtime.transact(lambda tx: list(tx.items(TRACKED))):
-            await self._end_tracking(author, over=not self._runtime.log.store.presence)
+        """Log what the calls that a kill cut off had changed. Those of a living worker are left to it."""
+
+        def cut_off(tx: Transaction) -> list[Author]:
+            return [author for _, author in tx.items(TRACKED) if not self._runs_elsewhere(tx, author)]
+
+        for author in await self._runtime.transact(cut_off):
+            await self._end_tracking(author)
 
     async def survey(self, path: str = ".") -> list[Found]:
         """The files at or under a path, with refs but no content."""
         return await asyncio.to_thread(lambda: [self.identify(*entry) for entry in self.disk.walk(path)])
 
-    async def _end_tracking(self, author: Author, over: bool = True) -> None:
+    def _runs_elsewhere(self, tx: Transaction, author: Author) -> bool:
+        presence, intent = (
+            self._runtime.log.store.presence,
+            tx.session(author.session).running.get(author.call),
+        )
+        return bool(presence and intent and intent.event.worker in presence.alive())
+
+    async def _end_tracking(self, author: Author) -> None:
         async with self.lock:
             await self._scan(author)
-            if over:
-                ended = TrackingEnded(call=author.call)
-                await self._runtime.transact(lambda tx: tx.append(author.session, ended), author.position)
+            ended = TrackingEnded(call=author.call)
+            await self._runtime.transact(lambda tx: tx.append(author.session, ended), author.position)
 
     def _end_stale(self, tx: Transaction) -> None:
         """Those of a worker that died."""

@@ -68,7 +68,7 @@ async def test_links_pipes_and_our_own_files_are_never_taken(open_kernel, inbox,
         (inbox / "link.txt").symlink_to(tmp_path / "private.txt")
         (inbox / "up").symlink_to(tmp_path)
         (inbox / "config.txt").hardlink_to(config)
-        (inbox / "log.txt").hardlink_to(tmp_path / ".wakelog" / "log.db")
+        (inbox / "log.txt").hardlink_to(tmp_path / ".wakelog" / "folds.db")
         os.mkfifo(inbox / "pipe")
         assert await taken(kernel, inbox) == []
 

@@ -34,6 +34,7 @@ def elsewhere(tmp_path):
     return tmp_path / "elsewhere" / ".wakelog"
 
 
+@pytest.mark.sqlite
 async def test_log_files_and_config_come_back_and_the_token_does_not(open_kernel, tmp_path, elsewhere):
     (tmp_path / "wakelog.toml").write_text('[workspace]\npath = "files"\nmax_file_mb = 0.001\n')
     async with open_kernel(lead(obedient(), "files"), config="wakelog.toml") as kernel:
@@ -59,6 +60,7 @@ async def test_log_files_and_config_come_back_and_the_token_does_not(open_kernel
     assert set(files_in(elsewhere.parent / "files")) == {"large"}
 
 
+@pytest.mark.sqlite
 async def test_a_restore_overwrites_nothing(open_kernel, tmp_path, workspace, elsewhere):
     (workspace / "f").write_text("then")
     async with open_kernel(lead(obedient())) as kernel:
@@ -90,6 +92,7 @@ async def test_a_damaged_backup_makes_no_log(open_kernel, tmp_path, elsewhere, d
     assert not (elsewhere / "log.db").exists() and not (tmp_path / "escaped").exists()
 
 
+@pytest.mark.sqlite
 async def test_work_that_was_queued_in_the_backup_needs_approval(open_kernel, elsewhere, send, sent):
     agent = lead(obedient(), send)
     async with open_kernel(agent, mode="write") as kernel:
@@ -108,6 +111,7 @@ async def test_work_that_was_queued_in_the_backup_needs_approval(open_kernel, el
     assert sent == ["a", "new"]
 
 
+@pytest.mark.sqlite
 async def test_a_timer_that_came_due_since_waits_and_later_ones_run(
     open_kernel, elsewhere, clock, send, sent
 ):
@@ -128,6 +132,7 @@ async def test_a_timer_that_came_due_since_waits_and_later_ones_run(
     assert sent == ["a", "a"]
 
 
+@pytest.mark.sqlite
 async def test_mail_that_was_answered_since_is_not_answered_again(open_kernel, elsewhere, clock, post):
     reply = call("reply_email", body="Your order ships on Friday.", reason="thread_reply")
     agent, options = lead(playing(*[reply, "ok"] * 3), "mail"), {"clock": clock, "config": post.config()}
@@ -144,6 +149,7 @@ async def test_mail_that_was_answered_since_is_not_answered_again(open_kernel, e
     assert (len(post.sent(CUSTOMER)), len(post.sent("new@example.org"))) == (1, 1)
 
 
+@pytest.mark.sqlite
 async def test_a_backup_moves_between_sqlite_and_postgres(open_kernel, elsewhere, postgres_url, monkeypatch):
     async with open_kernel(lead(obedient())) as kernel:
         await kernel.run("lead", "hello")

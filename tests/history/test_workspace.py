@@ -69,7 +69,7 @@ async def test_no_path_leaves_the_workspace(use, root, tmp_path, path):
     (secret := tmp_path / "secret.txt").write_text("hidden")
     (root / "link").symlink_to(secret)
     (root / "up").symlink_to(tmp_path)
-    (root / "hard").hardlink_to(tmp_path / ".wakelog" / "log.db")
+    (root / "hard").hardlink_to(tmp_path / ".wakelog" / "folds.db")
     os.mkfifo(root / "pipe")
     path = str(secret) if path == "ABS" else path
     *refused, search = await use(

@@ -78,7 +78,7 @@ async def test_each_mail_is_answered_once_or_flagged(open_kernel, post, smtp_ser
             post.server.on_accepted = lambda envelope, pid=process.pid: os.kill(pid, signal.SIGKILL)
         assert await process.wait() == -signal.SIGKILL, stage
         post.server.on_accepted = lambda envelope: None
-        for _restart in range(1 + (stage == "accepted by the server")):
+        for _restart in range(3 if stage == "accepted by the server" else 1):
             async with open_kernel(agent(), config=config) as kernel:
 
                 async def all_finished(kernel=kernel, number=number):

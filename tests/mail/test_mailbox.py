@@ -38,7 +38,7 @@ def answer_by_hand(dovecot, raw):
 
 
 async def test_only_new_mail_is_answered_over_downtime_and_a_renumbering(open_kernel, config, dovecot, post):
-    for n in range(30):
+    for n in range(3000):
         dovecot.deliver(letter(f"Old {n}."), at=time.time() - 9000 + n)
     async with open_kernel(replying(), config=config) as kernel:
         dovecot.deliver(letter("Live."))

@@ -128,3 +128,21 @@ def test_a_bad_url_is_refused_without_repeating_its_password(url):
     with pytest.raises(ValueError, match="URL") as refusal:
         Server.from_url(url)
     assert "hunter2" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("offered", [True, False])
+async def test_an_address_outside_ascii_goes_only_to_a_server_that_offers_smtputf8(smtp_server, offered):
+    smtp = smtp_server()
+    if not offered:
+        smtp.faults["ehlo"] = "250 mail.example.com"
+    outcome = await send_to(smtp, replace(DRAFT, to=("árus@example.com",)))
+    assert len(smtp.received) == offered
+    assert outcome == Sent() if offered else "SMTPUTF8" in outcome.reason and not outcome.temporary
+
+
+async def test_a_server_with_a_size_limit_is_told_the_size_before_the_data(smtp_server):
+    smtp = smtp_server()
+    smtp._controller.SMTP_kwargs["data_size_limit"] = 100
+    smtp.faults["data"] = "drop"
+    outcome = await send_to(smtp)
+    assert isinstance(outcome, NotSent) and outcome.reason.startswith("552")

@@ -212,3 +212,32 @@ async def test_the_reference_server_works_over_http_with_headers(open_kernel, ki
             assert not (await findings(kernel))[0].ok
     assert tool_results(model.requests[-1]) == ["[secret] True\n[image left out]"]
     assert "data:image/png;base64,iVBORw==" in text_of(model.requests[-1])
+
+
+async def test_an_odd_http_answer_to_a_call_that_ran_is_not_taken_for_a_refusal(open_kernel):
+    reference = MCPServer("reference")
+
+    @reference.tool(annotations=ToolAnnotations(destructive_hint=False))
+    def order():
+        ordered.append(1)
+
+    inner, ordered = reference.streamable_http_app(json_response=True), []
+
+    async def behind_a_gateway(scope, receive, send):
+        async def relabel(message):
+            if ordered and message["type"] == "http.response.start":
+                message["headers"] = [(b"content-type", b"text/html")]
+            await send(message)
+
+        await inner(scope, receive, relabel)
+
+    web = uvicorn.Server(uvicorn.Config(behind_a_gateway, log_level="error", timeout_graceful_shutdown=1))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        serving = asyncio.create_task(web.serve([listener]))
+        config = configured({"url": f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"})
+        async with open_kernel(lead(playing(call("shop__order")), "mcp"), config=config) as kernel:
+            await kernel.run("lead", "Go.")
+            unknown = await logged(kernel, "tool.unknown")
+        web.should_exit = True
+        await serving
+    assert (ordered, len(unknown)) == ([1], 1)

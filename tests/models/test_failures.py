@@ -7,6 +7,7 @@ from email.utils import formatdate
 import pytest
 
 from tests.models.conversation import ask, user
+from tests.support import provider_dialects
 from tests.support.provider import Answer, Provider
 from wakelog.adapters.models.litellm_model import LiteLLMModel
 from wakelog.adapters.models.settings import ModelSettings
@@ -91,6 +92,16 @@ async def test_a_filtered_reply_is_not_passed_off_as_whole(provider, model_for, 
     provider.play(Answer("First you", stop="filter"))
     error = await failure(model_for(dialect))
     assert (error.fault, error.billed) == ("fatal", True)
+
+
+@pytest.mark.parametrize("reason", ["error", "network_error", "insufficient_system_resource"])
+async def test_a_reply_that_ends_in_an_error_is_not_passed_off_as_whole(
+    provider, model_for, monkeypatch, reason
+):
+    monkeypatch.setattr(provider_dialects.OpenAI, "_finish_reason", lambda *given: reason)
+    provider.play(Answer("First you"))
+    error = await failure(model_for("openai"))
+    assert (error.fault, error.billed, reason in str(error)) == ("transient", True, True)
 
 
 async def test_an_overflow_is_recognised_in_each_wording(provider, model_for, dialect):
