@@ -28,6 +28,8 @@ STOPPED = "budget"
 """The key of a stopped step's wait, and the start of a stopped gate's."""
 BUSY = RETRY + "budget"
 BUSY_WAIT_MS = 30_000
+SHARED_BUSY_WAIT_MS = 2000
+"""Another worker may release the money, and does not know our line."""
 _WINDOWS = {"day": "today", "month": "this month", "total": "in all"}
 
 
@@ -132,7 +134,8 @@ class Budget:
         for balance in balances:
             if balance.spent_micros + balance.reserved_micros + needed > (stop := balance.share(percent)):
                 self._busy.setdefault(balance[:2], {})[session.name] = needed, stop
-                return WaitStarted(id=id, key=BUSY, deadline=tx.now + BUSY_WAIT_MS)
+                wait_ms = SHARED_BUSY_WAIT_MS if tx.log.store.presence else BUSY_WAIT_MS
+                return WaitStarted(id=id, key=BUSY, deadline=tx.now + wait_ms)
         return Reservation(needed, accounts)
 
     def balances(self, tx: Transaction, accounts: Iterable[str]) -> list[Balance]:

@@ -6,7 +6,9 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import PurePath
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import Field
 
 from wakelog.adapters.operations.base import Operations, Upload, operation
 from wakelog.adapters.payloads import MAX_PAYLOAD_BYTES, receive_payload
@@ -177,7 +179,7 @@ class Running(Operations):
         )
 
     @operation("POST /v1/idle", "", "run")
-    async def idle(self, *, patience_s: float = 60) -> None:
+    async def idle(self, *, patience_s: Annotated[float, Field(ge=0, le=86_400)] = 60) -> None:
         """Wait until nothing is in flight and no retry is due within `patience_s`."""
         await self.host.runtime.idle(patience_s)
         await self.host.views.catch_up()

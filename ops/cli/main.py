@@ -21,7 +21,10 @@ def load_commands() -> click.Group:
 def main() -> None:
     # Importing makes no garbage, and looking for some takes a fifth of a short command's time.
     gc.disable()
-    cli = load_commands()
+    try:
+        cli = load_commands()
+    except KeyboardInterrupt:
+        raise SystemExit(130) from None
     gc.freeze()
     gc.enable()
     cli(prog_name="wakelog")

@@ -113,7 +113,7 @@ async def results_stay_open_until_delivered(kernel, events):
 
 
 async def rollbacks_rewind_the_context(kernel, events):
-    """An input that was taken in a range now hidden is in no later request. Written without the kernel's masks."""
+    """An input taken in a range now hidden is in no later request. It uses none of the kernel's masks."""
     texts = {event.position: event.data["text"] for event in of_type(events, "message.received")}
     admitted, taken_at, rollbacks = defaultdict(list), {}, []
     for event in events:

@@ -97,11 +97,7 @@ def _snapshot(snapshot: Snapshot) -> str:
 def _backup(backup: backups.Backup) -> str:
     when = f"{backup.at.astimezone():%Y-%m-%d %H:%M:%S}"
     held = f"{_count(backup.events, 'event')} and {_count(backup.files, 'file')}"
-    lines = [
-        styled(
-            f"{backup.path}: {held}, as of {when}"
-        )
-    ]
+    lines = [styled(f"{backup.path}: {held}, as of {when}")]
     return "\n".join([*lines, *_section("Already here, and left as they are", backup.left_alone, "yellow")])
 
 

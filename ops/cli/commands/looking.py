@@ -15,7 +15,20 @@ from wakelog.projections.requests import RebuiltRequest
 
 _COLOURS = {"model": "blue", "tool": "magenta", "run": "green", "approval": "yellow", "budget": "yellow"}
 _BAD = ("blocked", "failed", "unknown", "stopped", "fault")
-_TELLING = ("tool", "status", "model", "agent", "from", "subject", "name", "topic", "cause", "key", "why")
+_TELLING = (
+    "tool",
+    "status",
+    "model",
+    "agent",
+    "from",
+    "subject",
+    "name",
+    "topic",
+    "cause",
+    "kind",
+    "state",
+    "why",
+)
 _TEXTS = ("error", "reason", "result", "text", "arguments", "payload", "prompt", "traceback")
 
 
