@@ -58,11 +58,12 @@ class Attempts:
             elif id in session.unwanted:
                 self._cut_off(tx, intent, "was cancelled")
 
-    def persist(self, work: Work[Any]) -> None:
+    def persist(self, work: Work[Any]) -> asyncio.Task[Any]:
         """Run a transaction that nobody waits for, however long the store is down."""
         task = asyncio.create_task(self._insist(work))
         self.chores.add(task)
         task.add_done_callback(self.chores.discard)
+        return task
 
     async def close(self, grace_s: float) -> None:
         """Effects get time to finish, so that they do not end up unknown. The rest is rerun later."""

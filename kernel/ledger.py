@@ -65,6 +65,8 @@ class Ledger:
         """The same, for this process's commits alone."""
         self.follow_up: Callable[[Transaction, int], None] = lambda tx, done: None
         """Runs after each transaction's work, inside it, with the number of records from before."""
+        self.in_doubt: Callable[[list[str]], None] = lambda sessions: None
+        """Told the sessions of a commit that failed, and so may or may not be on disk."""
         self.busy = False
         self._store = store
         self._queue: deque[tuple[Work[Any], asyncio.Future[Any]]] = deque()
@@ -187,7 +189,9 @@ class Ledger:
 
     def _fail(self, group: Group, error: Exception) -> None:
         if group.tx:
+            sessions = [record.stream for record in group.tx.records if record.session]
             group.tx.restore(START)
+            self.in_doubt(sessions)
         # The rows may have landed all the same, so look at the store again before going on.
         self._behind = True
         futures = [member[0] for member in group.members] or [future for _, future in self._queue]

@@ -77,12 +77,14 @@ class Runtime:
         self._alarm = Alarm(self.clock, lambda wait: self.attempts.persist(lambda tx: expire(tx, wait)))
         self._reactions: list[tuple[tuple[type[Event], ...], Reaction]] = []
         self._reactions_to: dict[type[Event], list[Reaction]] = {}
+        self._nudge: asyncio.Task[Any] | None = None
         self._parked: dict[str, None] = {}
         """Sessions with work, waiting for room among the attempts in flight."""
         for fold in (WAITS, SEEN, SPEND, UNSETTLED, FORGOTTEN, BUSINESS_KEYS):
             ledger.folds.add(fold)
         self.pipeline.gates += [REPEAT_GATE, *TRUST_GATES]
         ledger.follow_up = self._follow_up
+        ledger.in_doubt = self._look_again
         ledger.listeners.append(self._committed)
 
     @property
@@ -172,6 +174,13 @@ class Runtime:
 
     def _look_at(self, sessions: list[str]) -> None:
         self._parked.update(dict.fromkeys(sessions))
+
+    def _look_again(self, sessions: list[str]) -> None:
+        """If the commit did land, it may hold intents that nobody is carrying out."""
+        if self.running and sessions:
+            self._look_at(sessions)
+            if self._nudge is None or self._nudge.done():
+                self._nudge = self.attempts.persist(lambda tx: None)
 
     def _committed(self, records: list[Record[Any]]) -> None:
         followed: dict[str, list[Record[Any]]] = {}

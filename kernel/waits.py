@@ -59,7 +59,7 @@ def expire(tx: Transaction, due: Wait) -> None:
 class Alarm:
     """One timer for all deadlines."""
 
-    def __init__(self, clock: Clock, on_due: Callable[[Wait], None]) -> None:
+    def __init__(self, clock: Clock, on_due: Callable[[Wait], object]) -> None:
         self._clock = clock
         self._on_due = on_due
         self._heap: list[tuple[int, int, Wait]] = []

@@ -106,8 +106,13 @@ async def results_stay_open_until_delivered(kernel, events):
         child = started.data["child"]
         require("P8", ended[child] == 1, f"the result of {child} came {ended[child]} times")
         require("P8", child in tasks, f"nothing records that someone waits for {child}")
-        # Nobody here ever collects an answer, so none can count as delivered.
-        require("P8", tasks[child].state != "delivered", f"{child}'s result reached nobody, and is closed")
+        # Only the caller of `retry` ever waits for an answer here.
+        reached = started.session in {event.session for event in of_type(events, "run.retried")}
+        require(
+            "P8",
+            reached or tasks[child].state != "delivered",
+            f"{child}'s result reached nobody, and is closed",
+        )
     closed = Counter(event.data["item"] for event in of_type(events, "pending.closed"))
     require("P8", max(closed.values(), default=0) <= 1, "an item was closed twice")
 

@@ -68,6 +68,22 @@ async def test_an_agent_runs_on_it_and_goes_on_after_a_restart(store, open_kerne
     assert model.requests[2].messages[: len(model.requests[1].messages)] == model.requests[1].messages
 
 
+async def test_a_commit_that_landed_but_reported_failure_leaves_no_session_stuck(open_kernel):
+    store = MemoryStore()
+
+    def lose_the_reply(rows):
+        del store.append
+        store.append(rows)
+        raise StorageError("The connection broke.")
+
+    async with open_kernel(lead(playing()), store=store) as kernel:
+        store.append = lose_the_reply
+        with pytest.raises(StorageError):
+            await kernel.submit("lead", "go")
+        await kernel.idle()
+        assert (await kernel.sessions())[0].status == "done"
+
+
 async def test_two_writers_on_postgres_share_one_chain_and_take_each_input_once(postgres_url, tmp_path):
     def writer(name):
         config = {"store": {"url": postgres_url}}
