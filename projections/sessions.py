@@ -58,6 +58,8 @@ sessions = Table(
     *(Column(f.name, _COLUMN_TYPES[f.type], primary_key=f.name == "opened") for f in fields(SessionSummary)),
     Index("sessions_by_name", "session", unique=True),
     Index("sessions_by_status", "status"),
+    Index("sessions_by_activity", "position"),
+    Index("sessions_by_parent", "parent"),
 )
 inputs = Table(
     "inputs",
@@ -177,5 +179,5 @@ def _apply_inputs(connection: Connection, records: Sequence[Record[Input]]) -> N
         connection.execute(insert(inputs), rows)
 
 
-SESSIONS = Projection("sessions", sessions.metadata, (Event,), _apply)
+SESSIONS = Projection("sessions", sessions.metadata, (Event,), _apply, version=2)
 INPUTS = Projection("inputs", inputs.metadata, (Input,), _apply_inputs)
