@@ -9,8 +9,8 @@ from statistics import median
 from time import perf_counter
 
 import uvicorn
-from fastapi import FastAPI
 from playwright.async_api import Browser, async_playwright
+from starlette.types import ASGIApp
 
 import wakelog
 from wakelog.adapters.http.server import build_app, listen
@@ -38,7 +38,7 @@ async def chromium() -> AsyncIterator[Browser]:
 
 
 @asynccontextmanager
-async def served(app: FastAPI, port: int = 0) -> AsyncIterator[str]:
+async def served(app: ASGIApp, port: int = 0) -> AsyncIterator[str]:
     """Gives the app's address on loopback."""
     listener = listen("127.0.0.1", port)
     config = uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=0)
