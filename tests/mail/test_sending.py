@@ -465,3 +465,26 @@ async def test_an_unknown_reply_does_not_hold_up_the_same_words_to_somebody_else
         post.server.faults.clear()
         await feed(kernel, letter(sender="other@example.org"))
     assert post.texts("other@example.org") == [FINE]
+
+
+async def test_a_budget_stop_on_a_customers_thread_is_told_to_the_owner_alone(open_kernel, post):
+    agent = lead(playing(reply(), usd_per_call=1), "mail")
+    async with open_kernel(agent, config=post.config() | {"budget": {"daily_usd": 0.5}}) as kernel:
+        await feed(kernel, letter())
+    assert post.sent(CUSTOMER) == []
+    assert "The budget has stopped work" in [mail["Subject"] for mail in post.sent(OWNER)]
+
+
+async def test_an_open_approval_holds_up_no_mail_and_expires_in_plain_sight(open_kernel, post, clock):
+    @wakelog.tool(risk="red")
+    def refund() -> None: ...
+
+    first, agent = letter(proven=True), lead(playing(call("refund"), reply()), "mail", refund)
+    async with open_kernel(agent, config=post.config(), clock=clock) as kernel:
+        await feed(kernel, first)
+        await feed(kernel, letter("Any news?", answers=first, proven=True))
+        assert (len(await kernel.approvals()), post.texts(CUSTOMER)) == (1, [FINE])
+        clock.advance(days=8)
+        await kernel.idle(patience_s=0)
+        assert not await kernel.approvals()
+    assert "expired" in " ".join([*post.texts(OWNER), *(mail["Subject"] for mail in post.sent(OWNER))])

@@ -3,11 +3,13 @@
 import json
 import sys
 
+import pytest
 from mcp import Client, StdioServerParameters
 
 from tests.support.scripts import lead, playing
 
 
+@pytest.mark.sqlite
 async def test_another_assistant_reads_the_live_log_and_cannot_write(open_kernel, tmp_path):
     command = StdioServerParameters(
         command=sys.executable, args=["-m", "wakelog.ops", "-C", str(tmp_path), "mcp"]

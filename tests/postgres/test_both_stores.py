@@ -6,7 +6,8 @@ import wakelog
 from tests.support.mail_fixtures import feed, letter
 from tests.support.scripts import lead, logged, playing, tool_results
 from wakelog.adapters.operations.base import Upload
-from wakelog.testing import FunctionModel, call
+from wakelog.kernel.models import Reply
+from wakelog.testing import FunctionModel, ModelError, call
 
 
 def stored_bytes(kernel, upto=2**62):
@@ -78,3 +79,31 @@ async def test_ten_megabytes_that_come_three_times_are_stored_once(open_kernel):
     async with open_kernel(lead(playing(*(call("fetch", n=n) for n in range(3))), fetch)) as kernel:
         assert (await kernel.run("lead", "Go.")).ok
         assert 5_000_000 < stored_bytes(kernel) < 10_000_000
+
+
+async def test_a_loop_a_heartbeat_summaries_and_retries_stay_under_the_stop_over_a_restart(
+    open_kernel, clock
+):
+    paid = []
+
+    @wakelog.tool(effect="read", untrusted=False)
+    async def look(n: int) -> str:
+        return f"Shelf {n} is in order."
+
+    def endless(request):
+        paid.append(request)
+        if len(paid) % 17 == 0:
+            raise ModelError("cut off", "transient", billed=True)
+        return Reply("Hm. " * 200, call("look", n=len(paid)).calls) if request.tools else "A summary."
+
+    agent = lead(FunctionModel(endless, usd_per_call=0.01, context_tokens=8000), look, max_steps=10**6)
+    config = {"budget": {"daily_usd": 1}, "timers": {"beat": {"every": "1m", "prompt": "Look."}}}
+    for _ in range(2):
+        async with open_kernel(agent, config=config, clock=clock) as kernel:
+            await kernel.submit("lead", "Go on.")
+            for _ in range(10):
+                clock.advance(minutes=1)
+                await kernel.idle(patience_s=0)
+            purposes = {event.data["purpose"] for event in await logged(kernel, "model.requested")}
+            assert await logged(kernel, "timer.fired") and await logged(kernel, "model.failed")
+    assert "summary" in purposes and len(paid) == 120
