@@ -1,6 +1,7 @@
 """What the owner decides in the browser reaches the log, once and exactly."""
 
 import re
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from playwright.async_api import expect
@@ -8,7 +9,7 @@ from playwright.async_api import expect
 import wakelog
 from tests.inspector import office
 from tests.support.scripts import lead, logged, playing, text_of
-from wakelog.testing import ModelError, call, calls
+from wakelog.testing import FakeClock, ModelError, call, calls
 
 pytestmark = pytest.mark.asyncio(loop_scope="session")
 
@@ -105,13 +106,14 @@ async def test_doubts_questions_and_failures_are_dealt_with_on_the_front_screen(
         assert [each.session for each in await kernel.sessions(status="failed")] == ["second"]
 
 
-async def test_a_result_that_no_caller_got_is_read_from_the_board(open_kernel, inspect):
+async def test_a_result_that_no_caller_got_shows_as_overdue_and_is_read(open_kernel, inspect):
     model = playing(call("refund", order="7", usd=5), "It is refunded.")
-    async with open_kernel(lead(model, office.refund)) as kernel:
+    yesterday = FakeClock(datetime.now(UTC) - timedelta(days=1))
+    async with open_kernel(lead(model, office.refund), clock=yesterday) as kernel:
         await kernel.approve((await kernel.run("lead", "Refund it.")).position)
-        await kernel.idle()
-        async with inspect(kernel, "pending") as page:
-            await press(page, "Read the result")
+        await kernel.idle(patience_s=0)
+        async with inspect(kernel) as page:
+            await press(page.locator(".need", has_text="overdue"), "Read the result")
             await expect(page.locator("dialog")).to_contain_text("It is refunded.")
         assert not (await kernel.pending()).items
 

@@ -81,6 +81,9 @@ async def test_delegated_work_leads_to_the_child_and_back(open_kernel, inspect):
             await expect(page.locator(".entry").first).to_contain_text("Count the lamps.")
             await page.locator(".entry").first.get_by_role("button", name="Why?").click()
             await expect(page.locator(".causes .entry").first).to_contain_text("How many lamps?")
+            await page.goto("#/pending")
+            await page.get_by_role("button", name="It is done").click()
+            await expect(page.locator(".board section").last).to_contain_text("Work to check")
 
 
 async def test_the_slider_shows_each_request_as_sent_with_its_new_part_marked(open_kernel, inspect):
@@ -151,6 +154,11 @@ async def test_a_long_session_loads_a_page_at_a_time_and_loses_no_step(open_kern
             await expect(page.locator(".target")).to_be_in_viewport()
             await page.get_by_role("button", name="Show later").click()
             await expect(page.locator(".bubble.good")).to_have_count(1)
+            await page.get_by_role("button", name="Why?").last.click()
+            await page.locator(".causes").get_by_role("button", name=re.compile(r"Show \d+ more")).click()
+            await expect(page.locator(".causes .entry", has_text="Called fetch")).to_have_count(
+                len(replies) - 1
+            )
 
 
 async def test_imported_sessions_and_workflows_have_timelines_too(open_kernel, inspect):

@@ -14,11 +14,11 @@ const RECENT = 6;
 /** An icon, a tone and a headline for each kind of pending item. */
 export const KINDS = {
   approval: ["shield", "warn", "Approval"],
-  unknown: ["alert", "warn", "Did this happen?"],
+  unknown: ["alert", "warn", "Unknown effect"],
   budget: ["chart", "bad", "Stopped by the budget"],
   failure: ["alert", "bad", "A run did not finish"],
   question: ["chat", "info", "A question for you"],
-  mail: ["mail", "info", "Unanswered mail"],
+  mail: ["mail", "info", "Mail to answer"],
   answer: ["chat", "info", "An answer"],
   task: ["team", "accent", "Delegated work"],
   debt: ["team", "warn", "Work to check"],
@@ -113,14 +113,14 @@ async function detailsOf({ id, kind, session }) {
 function drawNeed(item, withSession) {
   const [sign, tone, headline] = KINDS[item.kind] ?? ["dot", "", item.kind];
   const { data } = item;
-  const title = item.kind === "approval" ? `Approve ${data.tool || `this ${data.stage}`}?` : headline;
+  const asked = { approval: `Approve ${data.tool || `this ${data.stage}`}?`, unknown: "Did this happen?" };
   const due = item.due && [item.kind === "approval" ? "expires " : "due ", ui.ago(item.due)];
   return h(
     `article.card.item.need.${tone}`,
     ui.mark(sign, tone),
     h(
       ".body",
-      h(".what", h("strong", title), isOverdue(item) && ui.badge("overdue", "bad")),
+      h(".what", h("strong", asked[item.kind] ?? headline), isOverdue(item) && ui.badge("overdue", "bad")),
       subjectOf(item),
       ui.meta(
         withSession && link("", "session", { name: item.session }, brief(item.about, 70)),

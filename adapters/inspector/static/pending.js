@@ -63,7 +63,7 @@ function drawItem(item) {
     h(
       ".what.muted",
       icon(sign),
-      headline.replace("Did this happen?", "Unknown effect"),
+      headline,
       isOverdue(item) && ui.badge("overdue", "bad"),
       item.closed && ui.badge(item.state, ENDINGS[item.state]),
     ),
