@@ -57,6 +57,7 @@ async def test_the_clock_the_spend_and_a_restart_change_no_byte_that_was_sent(op
     assert len({orjson.dumps([r.tools, r.messages[0]]) for r in model.requests if r.tools}) == 1
 
 
+@pytest.mark.sqlite
 async def test_the_command_shows_each_requests_share_report_savings_and_reset(open_kernel, cli, provider):
     provider.play(Answer(status=503, retry_after_s=0), "ok")
     for instructions in (LONG, LONG, LONG + "Be brief."):
