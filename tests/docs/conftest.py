@@ -1,6 +1,7 @@
 """A place to run a page's examples: an empty folder, in which every model is scripted."""
 
 import ast
+import asyncio
 import builtins
 import dis
 import inspect
@@ -45,7 +46,8 @@ async def run_page(monkeypatch):
             for block in page.blocks("python")
         ]
         for program in programs:
-            if inspect.iscoroutine(started := eval(program, names)):
+            # In a thread, where an example can call `asyncio.run`. One that awaits only gives a coroutine.
+            if inspect.iscoroutine(started := await asyncio.to_thread(eval, program, names)):
                 await started
         used = {name for program in programs for name in _globals_used(program)}
         assert not used - names.keys() - vars(builtins).keys(), "the page uses names that it never defines"

@@ -56,7 +56,9 @@ def test_json_examples_are_json(page):
 
 
 @every_page
-def test_commands_in_examples_parse(page):
+def test_commands_in_examples_parse(page, monkeypatch):
+    for variable, value in re.findall(r"export (\w+)=(\S+)", page.text):
+        monkeypatch.setenv(variable, value)
     for words in page.commands():
         command, arguments = find_command(words)
         if "--help" not in arguments:
