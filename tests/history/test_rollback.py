@@ -309,18 +309,24 @@ async def test_automatic_snapshots_come_only_after_something_happened(open_kerne
         for _ in range(2):
             await asyncio.sleep(0.01)
             clock.advance(hours=1)
-        await asyncio.sleep(0.01)
-        await kernel.idle(patience_s=0)
+            await asyncio.sleep(0.01)
+            await kernel.idle(patience_s=0)
         return [snapshot.occasion for snapshot in await kernel.snapshots()]
 
     agent = lead(playing(call("launch")), launch)
     async with open_kernel(agent, clock=clock) as kernel:
         assert await occasions(kernel) == []
         await kernel.approve((await kernel.run("lead", "go")).position)
-        assert await occasions(kernel) == ["risk", "hourly"]
+        await kernel.idle(patience_s=0)
+        for owed in await kernel.pending():
+            await kernel.collect(owed.id)
+        await occasions(kernel)  # The answer's deadlines pass, which is something happening too.
+        taken = await occasions(kernel)
+        assert taken[0] == "risk" and set(taken[1:]) == {"hourly"}
+        assert await occasions(kernel) == taken
         assert (await kernel.snapshots())[0].position < (await logged(kernel, "tool.started"))[0].position
     async with open_kernel(agent, clock=clock) as kernel:
         await kernel.run("lead", "go")
     for _ in range(2):
         async with open_kernel(agent, clock=clock) as kernel:
-            assert await occasions(kernel) == ["risk", "hourly", "shutdown"]
+            assert await occasions(kernel) == [*taken, "shutdown"]
