@@ -33,6 +33,7 @@ def test_the_helper_cannot_pass_by_checking_nothing(tmp_path):
         assert_replays(TRAJECTORIES)
 
 
+@pytest.mark.sqlite
 async def test_the_frozen_log_opens_verifies_rebuilds_its_requests_and_goes_on(open_kernel, tmp_path, clock):
     frozen = RECORDED / "format-1"
     expected = json.loads((frozen / "expected.json").read_text())
