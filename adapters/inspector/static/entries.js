@@ -57,7 +57,7 @@ function drawMessage(event) {
 
 function drawAside(event) {
   const { sign, tone, title, text } = describe(event);
-  const quiet = text && ["note.added", "context.reset"].includes(event.type);
+  const quiet = text && ["note.added", "context.reset", "notice.raised"].includes(event.type);
   if (quiet)
     return row(
       sign,

@@ -42,7 +42,7 @@ export async function timeline(session, { params, signal, shown }) {
         story.find((entry) => start(entry) > at));
     const drawMarked = (entry) => {
       const node = drawEntry(entry);
-      if (undone(entry)) node.querySelector(".what, summary").append(badge("rolled back"));
+      if (undone(entry)) node.querySelector(".what, summary").append(badge("forgotten in a rollback"));
       node.classList.toggle("undone", undone(entry));
       node.classList.toggle("target", entry === target);
       return node;

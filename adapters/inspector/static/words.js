@@ -107,6 +107,7 @@ const WORDS = {
     `${d.topic === "question" ? "Asked" : "Told"} you: ${d.subject}`,
     d.text,
   ],
+  "notice.delivered": (d) => ["bell", "good", `The notice reached you by ${list(d.channels)}`],
   "timer.set": (d) => ["clock", "accent", `Set the timer ${d.timer}`, d.prompt],
   "timer.concluded": (d) => [
     "clock",
