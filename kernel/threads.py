@@ -12,49 +12,60 @@ from contextlib import suppress
 from queue import SimpleQueue
 from typing import Any
 
-Job = tuple[asyncio.Future[Any], contextvars.Context, Callable[[], Any]]
+QUICK_S = 0.0003
+"""Waiting this long in place is cheaper than a trip through the event loop, and most tools are that quick."""
+
+
+class _Job:
+    def __init__(self, function: Callable[[], Any]) -> None:
+        self.function = function
+        self.context = contextvars.copy_context()
+        self.result: Any = None
+        self.error: BaseException | None = None
+        self.running = threading.Lock()
+        self.running.acquire()
+        self.waiter: asyncio.Future[None] | None = None
 
 
 class Threads:
     def __init__(self) -> None:
-        self._idle: list[SimpleQueue[Job | None]] = []
-        self._all: list[SimpleQueue[Job | None]] = []
+        self._idle: list[SimpleQueue[_Job | None]] = []
+        self._all: list[SimpleQueue[_Job | None]] = []
 
-    def run(self, function: Callable[[], Any]) -> asyncio.Future[Any]:
+    async def run(self, function: Callable[[], Any]) -> Any:
         if self._idle:
             jobs = self._idle.pop()
         else:
             self._all.append(jobs := SimpleQueue())
             threading.Thread(target=self._serve, args=(jobs,), name="wakelog-tool", daemon=True).start()
-        future = asyncio.get_running_loop().create_future()
-        jobs.put((future, contextvars.copy_context(), function))
-        return future
+        jobs.put(job := _Job(function))
+        if not job.running.acquire(timeout=QUICK_S):
+            job.waiter = asyncio.get_running_loop().create_future()
+            if job.running.locked():  # Or it ended just now, too early to see the waiter.
+                await job.waiter
+        if job.error is None:
+            return job.result
+        if isinstance(job.error, Exception) and not isinstance(job.error, StopIteration):
+            raise job.error
+        raise RuntimeError(f"The tool raised {job.error!r}") from job.error
 
     def close(self) -> None:
         for jobs in self._all:
             jobs.put(None)
 
-    def _serve(self, jobs: SimpleQueue[Job | None]) -> None:
+    def _serve(self, jobs: SimpleQueue[_Job | None]) -> None:
         while job := jobs.get():
-            future, context, function = job
-            result = error = None
             try:
-                result = context.run(function)
-            except BaseException as raised:
-                error = raised
+                job.result = job.context.run(job.function)
+            except BaseException as error:
+                job.error = error
             self._idle.append(jobs)
-            with suppress(RuntimeError):  # The loop has closed.
-                future.get_loop().call_soon_threadsafe(_resolve, future, result, error)
+            job.running.release()
+            if waiter := job.waiter:
+                with suppress(RuntimeError):  # The loop has closed.
+                    waiter.get_loop().call_soon_threadsafe(_wake, waiter)
 
 
-def _resolve(future: asyncio.Future[Any], result: Any, error: BaseException | None) -> None:
-    if future.done():
-        return
-    if error is None:
-        future.set_result(result)
-    elif isinstance(error, Exception) and not isinstance(error, StopIteration):
-        future.set_exception(error)
-    else:
-        wrapped = RuntimeError(f"The tool raised {error!r}")
-        wrapped.__cause__ = error
-        future.set_exception(wrapped)
+def _wake(waiter: asyncio.Future[None]) -> None:
+    if not waiter.done():
+        waiter.set_result(None)

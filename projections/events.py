@@ -1,10 +1,12 @@
 """Events as users see them, and an index of them by type, which the log itself lacks."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
+import orjson
 from sqlalchemy import Column, Connection, Integer, MetaData, Table, Text
 
 from wakelog.kernel.events.base import Event, Json, Record, moment
@@ -45,9 +47,12 @@ event_types = Table(
 
 
 def _apply(connection: Connection, records: Sequence[Record[Any]]) -> None:
-    # This runs for every event, and SQLAlchemy's own binding would triple its cost.
-    rows = [(record.event.type, record.position) for record in records]
-    connection.exec_driver_sql("INSERT INTO event_types VALUES (?, ?)", rows)
+    positions: defaultdict[type[Event], list[int]] = defaultdict(list)
+    for record in records:
+        positions[type(record.event)].append(record.position)
+    # A statement for each type, not each event: every row would hand the interpreter's lock back and forth.
+    rows = [(kind.type, orjson.dumps(own).decode()) for kind, own in positions.items()]
+    connection.exec_driver_sql("INSERT INTO event_types SELECT ?, value FROM json_each(?)", rows)
 
 
 EVENT_TYPES = Projection("event types", event_types.metadata, (Event,), _apply)

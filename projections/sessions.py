@@ -6,9 +6,11 @@ from datetime import datetime
 from operator import attrgetter
 from typing import Any
 
+import orjson
 from sqlalchemy import Column, Connection, Index, Integer, MetaData, Table, Text, insert, select
 
 from wakelog.kernel.events.base import Event, Record, Resuming, Waiting, moment
+from wakelog.kernel.events.children import TaskReceived
 from wakelog.kernel.events.gates import GateBlocked
 from wakelog.kernel.events.models import ModelOutcome, ModelResponded
 from wakelog.kernel.events.sessions import Input, RunFinished, RunJoined, RunStarted, SessionOpened
@@ -52,6 +54,9 @@ _COLUMN_TYPES: dict[Any, Any] = {int: Integer, str: Text, datetime: Moment}
 _NAMES = [field.name for field in fields(SessionSummary)]
 _AT = _NAMES.index("at")
 _values = attrgetter(*_NAMES)
+_UPSERT = "INSERT OR REPLACE INTO sessions SELECT {} FROM json_each(?)".format(
+    ", ".join(f"json_extract(value, '$[{index}]')" for index in range(len(_NAMES)))
+)
 sessions = Table(
     "sessions",
     MetaData(),
@@ -101,7 +106,8 @@ def summarise(records: Iterable[Record[Any]], summaries: dict[str, SessionSummar
 
 def _received(summary: SessionSummary, event: Input) -> None:
     summary.queued += event.wakes
-    title = getattr(event, "subject", "") or getattr(event, "name", "") or event.text
+    text = event.prompt if isinstance(event, TaskReceived) else event.text
+    title = getattr(event, "subject", "") or getattr(event, "name", "") or text
     summary.title = summary.title or " ".join(title[:EXCERPT_CHARS].split())
 
 
@@ -165,11 +171,9 @@ def _apply(connection: Connection, records: Sequence[Record[Any]]) -> None:
     summaries = {row.session: SessionSummary(*row) for row in known}
     summarise(records, summaries)
     if rows := [_values(summary) for summary in summaries.values()]:
-        # Under load each input has a session of its own, and SQLAlchemy's binding would dominate.
+        # One statement: under load each input has a session of its own, and binding each row would dominate.
         stored = [(*row[:_AT], round(row[_AT].timestamp() * 1000), *row[_AT + 1 :]) for row in rows]
-        connection.exec_driver_sql(
-            f"INSERT OR REPLACE INTO sessions VALUES ({', '.join('?' * len(_NAMES))})", stored
-        )
+        connection.exec_driver_sql(_UPSERT, (orjson.dumps(stored).decode(),))
 
 
 def _apply_inputs(connection: Connection, records: Sequence[Record[Input]]) -> None:
@@ -179,5 +183,5 @@ def _apply_inputs(connection: Connection, records: Sequence[Record[Input]]) -> N
         connection.execute(insert(inputs), rows)
 
 
-SESSIONS = Projection("sessions", sessions.metadata, (Event,), _apply, version=2)
+SESSIONS = Projection("sessions", sessions.metadata, (Event,), _apply)
 INPUTS = Projection("inputs", inputs.metadata, (Input,), _apply_inputs)
