@@ -8,7 +8,7 @@ counts in every window until its outcome, and the cost falls in the outcome's wi
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 from wakelog.kernel.errors import ConfigError
@@ -49,7 +49,12 @@ class Spend(NamedTuple):
 
 
 def day_of(at: int, zone: tzinfo) -> date:
-    return datetime.fromtimestamp(at / 1000, zone).date()
+    return _day_of_minute(at // 60_000, zone)
+
+
+@lru_cache(16)
+def _day_of_minute(minute: int, zone: tzinfo) -> date:
+    return datetime.fromtimestamp(minute * 60, zone).date()
 
 
 def _charged_accounts(record: Record[Any]) -> tuple[str, ...]:
@@ -208,6 +213,8 @@ class Budget:
 
 def accounts_of(tx: Transaction, session: Session) -> tuple[str, ...]:
     """A session is charged with those that it works for, so delegating gets round no budget."""
+    if not session.parent:
+        return f"agent:{session.agent}", f"session:{session.name}"
     names = ((f"agent:{each.agent}", f"session:{each.name}") for each in _lineage(tx, session))
     return tuple(dict.fromkeys(name for pair in names for name in pair))
 

@@ -1,9 +1,9 @@
 """Reading the log. Only committed events are seen, and any thread may read."""
 
-import hmac
 from base64 import urlsafe_b64encode
 from collections.abc import Iterator
 from functools import cached_property
+from hashlib import blake2b
 from typing import Any
 
 from wakelog.kernel import codec
@@ -63,7 +63,7 @@ class Log:
     def token(self, value: str | bytes) -> str:
         """A stand-in for an address or an id that can be kept as a fact after the text is erased."""
         data = value.encode(errors="surrogatepass") if isinstance(value, str) else value
-        return urlsafe_b64encode(hmac.digest(self._key, data, "sha256")[:15]).decode()
+        return urlsafe_b64encode(blake2b(data, key=self._key, digest_size=15).digest()).decode()
 
     def check_format(self) -> LogCreated:
         first = self.get(1).event

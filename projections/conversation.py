@@ -4,9 +4,8 @@ All of it is folded from the session's own stream, and none of it changes what t
 """
 
 from bisect import bisect_right
-from collections import Counter, deque
+from collections import Counter, OrderedDict, deque
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 from wakelog.kernel.events.base import Record
@@ -35,14 +34,6 @@ REMEMBERED_WAKES = 9
 REMEMBERED_OWNER_MESSAGES = 50
 
 
-@dataclass(slots=True)
-class Deed:
-    """A `once` call of the model's. It stays done, whatever is rolled back."""
-
-    started: Record[ToolStarted]
-    ended: Record[ToolFinished | ToolSettled] | None = None
-
-
 class LongConversation(Conversation):
     context: Transcript
 
@@ -59,7 +50,8 @@ class LongConversation(Conversation):
         self.summary_failed = False
         """A summary was asked for, and no reset has followed."""
         self.summary_asked_this_step = False
-        self.deeds: dict[str, Deed] = {}
+        self.deeds: OrderedDict[str, tuple[int, int]] = OrderedDict()
+        """Where the model's `once` calls started and ended. They stay done, whatever is rolled back."""
         self.deed_counts: Counter[str] = Counter()
         self.owner_messages: list[Record[Input]] = []
         """The first, and the latest."""
@@ -173,11 +165,11 @@ class LongConversation(Conversation):
     def _deed_began(self, event: ToolStarted, record: Record[ToolStarted]) -> None:
         if event.effect == "once" and (call := self.calls.get(event.id)) and "job" not in call.role:
             self.deed_counts[event.tool] += event.id not in self.deeds
-            self.deeds[event.id] = Deed(record)
+            self.deeds[event.id] = record.position, 0
             if len(self.deeds) > REMEMBERED_DEEDS:
-                del self.deeds[next(iter(self.deeds))]
+                self.deeds.popitem(last=False)
 
     @evolves(ToolFinished, ToolSettled)
     def _deed_ended(self, event: ToolFinished | ToolSettled, record: Record[Any]) -> None:
         if deed := self.deeds.get(event.id):
-            deed.ended = record
+            self.deeds[event.id] = deed[0], record.position

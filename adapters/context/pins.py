@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 from wakelog.adapters.context.room import within
 from wakelog.adapters.context.rules import rules_of
@@ -17,7 +18,7 @@ from wakelog.kernel.masks import is_hidden
 from wakelog.kernel.prefixes import Section, SectionMaker
 from wakelog.kernel.transaction import Transaction
 from wakelog.projections.context import cut, text_of
-from wakelog.projections.conversation import Deed, LongConversation
+from wakelog.projections.conversation import LongConversation
 
 # Shares of the room, and the most that a large window spends on one list.
 REQUEST_SHARE = 0.3
@@ -115,24 +116,23 @@ def _messages(topic: str, heading: str, inputs: list[Record[Input]], limit: int)
 
 
 def _deeds(tx: Transaction, session: LongConversation, limit: int) -> Section | None:
-    if not (deeds := [deed for deed in reversed(session.deeds.values()) if deed.ended]):
+    if not (deeds := [(started, ended) for started, ended in reversed(session.deeds.values()) if ended]):
         return None
-    lines = within([_deed(tx, deed) for deed in deeds], limit)
+    lines = within([_deed(tx, *map(tx.record, deed)) for deed in deeds], limit)
     counts = ", ".join(f"{tool} {count}" for tool, count in session.deed_counts.items())
     heading = f"These calls were already made, the latest first. Do not repeat them. In all: {counts}."
-    shown = [record for deed in deeds[: len(lines)] for record in (deed.started, deed.ended) if record]
+    shown = tuple(position for deed in deeds[: len(lines)] for position in deed)
     text = f"{heading}\n{fenced('earlier calls', chr(10).join(lines))}"
-    return Section(noted("already done", text), tuple(record.position for record in shown))
+    return Section(noted("already done", text), shown)
 
 
-def _deed(tx: Transaction, deed: Deed) -> str:
-    assert deed.ended
-    started, ended = deed.started.event, deed.ended.event
+def _deed(tx: Transaction, start: Record[Any], end: Record[Any]) -> str:
+    started, ended = start.event, end.event
     if isinstance(ended, ToolFinished):
         status, result = "done" if ended.ok else "failed", cut(ended.result, RESULT_CHARS, "…")
     else:
         status, result = "done" if ended.happened else "did not take effect", ""
-    call = ERASED if deed.started.erased else _call(tx, started.tool, started.arguments)
+    call = ERASED if start.erased else _call(tx, started.tool, started.arguments)
     return defused(f"{started.id} {status}: {call} {' '.join(result.split())}".strip())
 
 

@@ -98,6 +98,8 @@ def _conduct(check: Check) -> Judgement:
         return refuse(
             "Several calls for this request were refused, so no red action follows. Say what you need."
         )
+    if (said := check.session.clearances.get(check.id)) and said.approval:
+        return None  # A person has allowed this very call.
     return ask(f"A call was refused shortly before this one: see event {' and '.join(recent)}.")
 
 

@@ -56,20 +56,25 @@ def problem(status: int, detail: str, headers: dict[str, str] | None = None) -> 
 
 def limited(request: Request, limit_bytes: int) -> Request:
     """The same request, except that reading more than the limit raises TooLarge."""
-    error, received = TooLarge(f"The body is over the limit of {limit_bytes:,} bytes."), 0
-    length = request.headers.get("content-length", "")
-    if length.isdecimal() and int(length) > limit_bytes:
-        raise error
+    length, received = request.headers.get("content-length", ""), 0
+    if length.isdecimal() and "transfer-encoding" not in request.headers:
+        if int(length) > limit_bytes:
+            raise _too_large(limit_bytes)
+        return request  # The server reads no more than the declared length.
 
     async def receive() -> Message:
         nonlocal received
         message = await request.receive()
         received += len(message.get("body", b""))
         if received > limit_bytes:
-            raise error
+            raise _too_large(limit_bytes)
         return message
 
     return Request(request.scope, receive)
+
+
+def _too_large(limit_bytes: int) -> TooLarge:
+    return TooLarge(f"The body is over the limit of {limit_bytes:,} bytes.")
 
 
 class Problem(BaseModel):

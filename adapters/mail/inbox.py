@@ -85,7 +85,7 @@ class Inbox:
         except Exception as error:
             raise UnreadableMail(f"the parser failed on it ({type(error).__name__})") from error
         verdict = authenticate(mail, self._settings.receiving_server) if vouched else _UNVOUCHED
-        files = [sha256(file.content).digest() for file in mail.attachments]
+        files = [(file.name, sha256(file.content).digest()) for file in mail.attachments]
         # Without an id, only the delivery tells one alert from the next with the same words.
         said = (mail.message_id or mail.received, mail.date, mail.addresses, mail.subject, mail.text.split())
         return Arrival(raw, mail, sha256(ascii((said, files)).encode()).digest(), verdict)

@@ -53,9 +53,12 @@ class Outbox:
         self, tx: Transaction, session: str, call: str, draft: Draft, **facts: Any
     ) -> Record[MailSending]:
         """`facts` are further fields of the event."""
-        message_id = message_id_for(_key(tx.log, session, call), draft.sender)
+        asked = tx.session(session).calls.get(call)
+        asked_at = tx.record(asked.position).at if asked else 0
+        message_id = message_id_for(_key(tx.log, session, call, asked_at), draft.sender)
         sending = MailSending(
             id=call,
+            asked_at=asked_at,
             correspondents=tokens(tx.log, draft.recipients),
             message=tx.log.token(message_id),
             address=draft.sender,
@@ -78,7 +81,7 @@ class Outbox:
         try:
             message = compose(
                 _draft_of(event),
-                key=_key(self._office.host.log, sending.stream, event.id),
+                key=_key(self._office.host.log, sending.stream, event.id, event.asked_at),
                 at=moment(sending.at),
                 ai_notice=AI_NOTICES.get(notice, notice),
             )
@@ -153,9 +156,9 @@ def sending_of(tx: Transaction, session: str, call: str, started: int) -> Record
     return next((r for r in records if type(r.event) is MailSending and r.event.id == call), None)
 
 
-def _key(log: Log, session: str, call: str) -> str:
+def _key(log: Log, session: str, call: str, asked_at: int) -> str:
     """The same for each attempt at a call, so a retried mail keeps its Message-ID."""
-    return log.token(f"{session}\0{call}")
+    return log.token(f"{session}\0{call}\0{asked_at}")
 
 
 def _draft_of(event: MailSending) -> Draft:

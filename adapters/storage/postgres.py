@@ -30,6 +30,7 @@ class PostgresStore:
         parts = _parsed(url)
         self.place = f"{parts.get('host', 'localhost')}:{parts.get('port', 5432)}/{parts.get('dbname', '')}"
         """Safe to show: it has no password."""
+        self._last = 0
         self._turn = ExitStack()
         self._cursor: psycopg.Cursor[Any] | None = None
         with _errors():
@@ -74,12 +75,13 @@ class PostgresStore:
         cursor, self._cursor = self._cursor, None
         assert cursor
         with _errors(), self._turn:
-            if rows[0][1] != self.last_position() + 1:
+            if rows[0][1] != self._last + 1 and rows[0][1] != self.last_position() + 1:
                 raise StorageError(f"Event {rows[0][1]} does not follow the last one in the log.")
             # Not `insert_events`: its pipeline would hold a table lock that no time-out frees if we froze.
             events = [self._recorder.construct_pg_stored_event(*row) for row in rows]
             cursor.execute(self._recorder.insert_events_statement, (events,))
             cursor.execute("NOTIFY stored_events")
+        self._last = rows[-1][1]
 
     def fill(self, rows: Iterator[Row], before_commit: Callable[[], None] = lambda: None) -> None:
         """Copy a log into an empty database, whole or not at all: a part of one would repeat its effects."""

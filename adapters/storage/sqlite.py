@@ -35,7 +35,7 @@ class _OneConnection(SQLiteDatastore):
         for pragma in ("journal_mode=WAL", "synchronous=FULL", "fullfsync=ON", "secure_delete=ON"):
             self.pragma(pragma)
         # A short WAL is soon overwritten instead of grown, and syncing an overwrite is cheaper.
-        self.pragma("wal_autocheckpoint=200")
+        self.pragma("wal_autocheckpoint=400")
 
     @contextmanager
     def transaction(self, *, commit: bool) -> Iterator[Any]:

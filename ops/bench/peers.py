@@ -105,7 +105,8 @@ class Race:
 
     def _run(self, contender: Contender, *options: str, killed: bool = False) -> Report:
         with tempfile.TemporaryDirectory(dir=self._folder) as folder:
-            command = [*contender.command, *options, "--dir", folder]
+            # Through a shell, because a process that we started ourselves would report our peak memory.
+            command = ["sh", "-c", '"$@"; exit', "sh", *contender.command, *options, "--dir", folder]
             if killed:
                 subprocess.run([*command, "--crash-at", options[1]], env=self._env, capture_output=True)
                 command.append("--resume")

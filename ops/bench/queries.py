@@ -42,7 +42,7 @@ async def measure(folder: Path, scale: float = 1.0) -> dict[str, float]:
     sessions, steps = max(round(SESSIONS * scale), 10 * AT_ONCE), max(round(LONG_STEPS * scale), 10)
 
     def script(request: ModelRequest) -> Reply:
-        wanted = steps if request.session == "long" else request.session.endswith("0")
+        wanted = steps if request.session == "long" else request.session.endswith(("0", "5"))
         return (
             call("look", key=str(len(request.messages)))
             if len(request.messages) < 3 + 2 * wanted

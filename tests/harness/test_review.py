@@ -122,6 +122,17 @@ async def test_probing_for_a_way_round_a_refusal_voids_a_standing_approval(open_
     assert outcome in (tool_results(model.requests[-1])[-1] if result.ok else result.reason)
 
 
+async def test_denying_one_of_two_calls_does_not_ask_again_about_the_other(open_kernel):
+    model = playing(calls(call("pay", cents=1), call("pay", cents=2)))
+    async with open_kernel(lead(model, pay)) as kernel:
+        await kernel.run("lead", "go")
+        first, second = await kernel.approvals()
+        await kernel.deny(first.id)
+        await kernel.approve(second.id)
+        await kernel.idle()
+    assert tool_results(model.requests[-1])[-1] == "paid"
+
+
 @pytest.mark.parametrize(("config", "said"), [({}, "Off"), (REVIEWED, "second reviews")])
 async def test_doctor_says_whether_there_is_a_reviewer(open_kernel, config, said):
     async with open_kernel(lead(playing()), config=config, models={"second": playing()}) as kernel:

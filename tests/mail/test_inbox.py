@@ -98,6 +98,8 @@ async def test_the_same_mail_saved_another_way_is_not_new_but_a_reused_id_is(ope
         await feed(kernel, raw)
         assert [(await feed(kernel, copy)).duplicate for copy in copies] == [True] * 3
         assert not (await feed(kernel, letter("Other words.", Message_ID="<same@example.org>"))).duplicate
+        renamed = [with_files(invoice=b"1"), with_files(receipt=b"1")]
+        assert [(await feed(kernel, mail)).duplicate for mail in renamed] == [False, False]
         alerts = [letter("Disk full", Message_ID="", Date="", Received=f"by a.example; {n}") for n in (1, 2)]
         assert [(await feed(kernel, alert)).duplicate for alert in alerts] == [False, False]
 
