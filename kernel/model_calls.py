@@ -163,6 +163,7 @@ class ModelCalls:
     ) -> Attempt:
         async def run() -> Conclusion:
             try:
+                on_text("")  # Tells a watcher that another reply begins.
                 reply = await model.complete(request, on_text)
                 responded = response_to(intent, request, reply, self._runtime.ledger.storable)
             except ModelError as error:

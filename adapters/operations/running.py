@@ -116,12 +116,20 @@ class Running(Operations):
     @contextmanager
     def watching(self, session: str, on_text: Callable[[str], None]) -> Iterator[None]:
         """Hear a session's text as the model writes it. A failed attempt's text is heard too."""
+        gap, spoken = "", False
+
+        def hear(text: str) -> None:
+            nonlocal gap, spoken
+            if text:
+                on_text(gap + text)
+            gap, spoken = "\n\n" if spoken and not text else "", spoken or bool(text)
+
         watchers = self.host.runtime.text_watchers
-        watchers.setdefault(session, []).append(on_text)
+        watchers.setdefault(session, []).append(hear)
         try:
             yield
         finally:
-            watchers[session].remove(on_text)
+            watchers[session].remove(hear)
             if not watchers[session]:
                 del watchers[session]
 

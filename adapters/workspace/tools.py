@@ -33,10 +33,7 @@ def file_tools(workspace: Workspace) -> list[Tool]:
     writes = (files.write_file, files.edit_file, files.delete_file)
     return [
         *(tool(_refusing(each), effect="read", untrusted=False) for each in reads),
-        *(
-            tool(_refusing(each), effect="idempotent", risk="green", external=False, untrusted=False)
-            for each in writes
-        ),
+        *(tool(_refusing(each), effect="idempotent", external=False, untrusted=False) for each in writes),
     ]
 
 

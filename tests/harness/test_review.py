@@ -122,6 +122,17 @@ async def test_probing_for_a_way_round_a_refusal_voids_a_standing_approval(open_
     assert outcome in (tool_results(model.requests[-1])[-1] if result.ok else result.reason)
 
 
+async def test_writing_a_file_is_reviewed_and_reading_one_is_not(open_kernel):
+    model, reviewer = (
+        playing(call("write_file", path="a", content="x"), call("read_file", path="a")),
+        playing("ALLOW"),
+    )
+    async with open_kernel(lead(model, "files"), config=REVIEWED, models={"second": reviewer}) as kernel:
+        await kernel.run("lead", "go")
+    assert len(reviewer.requests) == 1
+    assert "x" in tool_results(model.requests[-1])[1]
+
+
 async def test_denying_one_of_two_calls_does_not_ask_again_about_the_other(open_kernel):
     model = playing(calls(call("pay", cents=1), call("pay", cents=2)))
     async with open_kernel(lead(model, pay)) as kernel:

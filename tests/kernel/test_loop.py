@@ -314,6 +314,13 @@ async def test_text_streams_but_only_the_whole_reply_is_an_event(open_kernel, pr
     assert "".join(pieces) == result.text
 
 
+async def test_the_streamed_texts_of_two_steps_do_not_run_together(open_kernel):
+    model = playing(calls(say("Looking."), call("fetch", key="a")), call("fetch", key="b"), "Found.")
+    async with open_kernel(lead(model, fetch)) as kernel:
+        *pieces, _ = [piece async for piece in kernel.stream("lead", "go")]
+    assert "".join(pieces) == "Looking.\n\nFound."
+
+
 async def test_an_input_is_handled_once_however_often_it_comes(open_kernel):
     model = playing("only")
     async with open_kernel(lead(model)) as kernel:
