@@ -17,7 +17,8 @@ from sqlalchemy import Connection
 from wakelog.adapters.host import Host
 from wakelog.adapters.workspace.workspace import Workspace
 from wakelog.kernel import codec
-from wakelog.kernel.errors import BadInput, NotFound
+from wakelog.kernel.attempts import STORAGE_RETRY_S
+from wakelog.kernel.errors import BadInput, NotFound, StorageError
 from wakelog.kernel.events.base import Record
 from wakelog.kernel.events.files import OUTSIDE, FileChanged
 from wakelog.kernel.events.gates import GateAnswered, GateBlocked
@@ -71,6 +72,14 @@ class Erasures:
         self._keep_late_files = True
 
     async def erase(self, roots: Roots, reason: str, keep_files: bool, dry_run: bool) -> ErasurePlan:
+        try:
+            return await self._erase(roots, reason, keep_files, dry_run)
+        except StorageError:
+            if not dry_run:
+                self._finish_soon()  # It may be in the log all the same, and must not wait for a restart.
+            raise
+
+    async def _erase(self, roots: Roots, reason: str, keep_files: bool, dry_run: bool) -> ErasurePlan:
         log = self._host.log
         spread = Spread(log, roots, roots.mentioned_in)
         await asyncio.to_thread(spread.feed, log.rows(0, log.store.last_position()))
@@ -189,8 +198,15 @@ class Erasures:
             tx.after_commit(self._finish_soon)
 
     def _finish_soon(self) -> None:
+        async def insist() -> None:
+            while not self._runtime.closed.done():
+                with suppress(StorageError):
+                    await self.finish()
+                    return
+                await asyncio.sleep(STORAGE_RETRY_S)
+
         chores = self._runtime.attempts.chores
-        chores.add(task := asyncio.create_task(self.finish()))
+        chores.add(task := asyncio.create_task(insist()))
         task.add_done_callback(chores.discard)
 
 

@@ -68,16 +68,28 @@ async def test_an_agent_runs_on_it_and_goes_on_after_a_restart(store, open_kerne
     assert model.requests[2].messages[: len(model.requests[1].messages)] == model.requests[1].messages
 
 
-async def test_a_commit_that_landed_but_reported_failure_leaves_no_session_stuck(open_kernel):
-    store = MemoryStore()
-
-    def lose_the_reply(rows):
+def lose_the_next_reply(store):
+    def append(rows):
         del store.append
         store.append(rows)
         raise StorageError("The connection broke.")
 
-    async with open_kernel(lead(playing()), store=store) as kernel:
-        store.append = lose_the_reply
+    store.append = append
+
+
+async def test_an_erasure_that_landed_but_reported_failure_is_finished_without_a_restart(open_kernel):
+    async with open_kernel(lead(playing()), store=(store := MemoryStore())) as kernel:
+        await kernel.run("lead", "private words", session="s")
+        lose_the_next_reply(store)
+        with pytest.raises(StorageError):
+            await kernel.erase(session="s")
+        await kernel.idle()
+        assert "private words" not in str(store.rows)
+
+
+async def test_a_commit_that_landed_but_reported_failure_leaves_no_session_stuck(open_kernel):
+    async with open_kernel(lead(playing()), store=(store := MemoryStore())) as kernel:
+        lose_the_next_reply(store)
         with pytest.raises(StorageError):
             await kernel.submit("lead", "go")
         await kernel.idle()
