@@ -208,7 +208,7 @@ def _cancel_children(tx: Transaction, record: Record[RunCancelled]) -> None:
         cancel_child(tx, record.stream, child.name, "Its parent was cancelled.")
     session = tx.session(record.stream)
     # Between two runs, as while it waits for children of its own, no `run.finished` follows.
-    if isinstance(session, Conversation) and session.last_status and not (session.run or session.has_news):
+    if isinstance(session, Conversation) and not (session.inbox or session.run or session.has_news):
         _report_to_parent(tx, record)
 
 
