@@ -104,7 +104,8 @@ async def test_a_mailbox_has_one_reader_and_passes_to_another(
                 "One.",
                 "Two.",
             ]
-    assert (len(readers), len(post.sent(CUSTOMER))) == (2, 2)
+            assert len(readers) == 2  # As the others close, the mailbox may pass on once more.
+    assert len(post.sent(CUSTOMER)) == 2
 
 
 async def test_a_watched_file_is_taken_once(workers):

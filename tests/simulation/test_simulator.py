@@ -11,7 +11,10 @@ from wakelog.kernel.prefixes import Prefix, Prefixes
 from wakelog.projections import sessions
 
 
-@pytest.mark.parametrize("seed", range(60))
+FOUND_FAULTS = [8602, 10594, 14427, 17101]
+
+
+@pytest.mark.parametrize("seed", [*range(60), *FOUND_FAULTS])
 def test_the_promises_hold(seed):
     assert simulate(seed)
 
