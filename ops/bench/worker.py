@@ -29,7 +29,6 @@ from wakelog.testing import FunctionModel, ModelRequest, Reply, call, say
 @click.option("--model-ms", default=0.0)
 @click.option("--crash-at", default=0, help="SIGKILL ourselves in this tool call, after its effect.")
 @click.option("--resume", is_flag=True)
-@click.option("--results", type=Path, help="A JSON list of texts for the tool to return in turn.")
 def main(folder: Path, **options: Any) -> None:
     report = asyncio.run(_work(folder, **options))
     report["disk_bytes"] = sum(path.stat().st_size for path in (folder / "store").iterdir())
@@ -45,9 +44,7 @@ async def _work(
     model_ms: float,
     crash_at: int,
     resume: bool,
-    results: Path | None,
 ) -> dict[str, Any]:
-    texts = json.loads(results.read_text()) if results else []
     keys: list[str] = []
     answered: list[str] = []
 
@@ -56,11 +53,7 @@ async def _work(
         keys.append(key)
         if len(keys) == crash_at:
             os.kill(os.getpid(), signal.SIGKILL)
-        return (
-            texts[len(keys) % len(texts)]
-            if texts
-            else hashlib.shake_256(key.encode()).digest(456).hex(" ", 4)
-        )
+        return hashlib.shake_256(key.encode()).digest(456).hex(" ", 4)
 
     async def fetch_async(key: str) -> str:
         """Fetch a document."""
