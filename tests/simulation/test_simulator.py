@@ -10,7 +10,6 @@ from wakelog.kernel.loop import Conversation
 from wakelog.kernel.prefixes import Prefix, Prefixes
 from wakelog.projections import sessions
 
-
 FOUND_FAULTS = [8602, 10594, 14427, 17101]
 
 
