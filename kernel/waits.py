@@ -4,7 +4,7 @@ import heapq
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from wakelog.kernel.events.base import Record, Resuming, WaitEnded, Waiting
+from wakelog.kernel.events.base import Record, Resuming, Waiting
 from wakelog.kernel.folds import Fold
 from wakelog.kernel.ports import Clock
 from wakelog.kernel.transaction import Transaction
@@ -41,14 +41,6 @@ WAITS: Fold[Wait] = Fold(
 
 def open_wait(tx: Transaction, stream: str, key: str) -> Wait | None:
     return tx.get(WAITS, f"{key}\n{stream}")
-
-
-def end_waits(tx: Transaction, key: str, why: str) -> list[Wait]:
-    """End every wait with this key, in whichever stream."""
-    waits = [wait for _, wait in tx.items(WAITS, f"{key}\n")]
-    for wait in waits:
-        tx.append(wait.stream, WaitEnded(key=key, why=why))
-    return waits
 
 
 def expire(tx: Transaction, due: Wait) -> None:
